@@ -1,0 +1,60 @@
+"""Tell an image captioner where to look. Needs neither torch nor Ray.
+
+The names below, with those in docs/api.md, are the public API.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from lookhere.backends import Answerer, Captioner
+    from lookhere.client import AsyncClient, Client
+    from lookhere.errors import (
+        ImageNotCached,
+        InvalidInput,
+        LimitExceeded,
+        LookhereError,
+        Overloaded,
+        Unavailable,
+    )
+    from lookhere.images import ImageKey, load_image
+    from lookhere.policies import Policy
+    from lookhere.queries import Query
+    from lookhere.regions import AttentionMap, Box, Mask, Point, Region, WholeImage
+    from lookhere.remote import RemoteAnswerer, RemoteCaptioner
+    from lookhere.results import (
+        Alternative,
+        Answer,
+        Caption,
+        FocusedAnswer,
+        ModelInfo,
+        Receipt,
+        Reply,
+        WordAttention,
+    )
+    from lookhere.targets import Decoding, Steering, Target
+
+__all__ = [
+    "Alternative", "Answer", "Answerer", "AsyncClient", "AttentionMap", "Box", "Caption",
+    "Captioner", "Client", "Decoding", "FocusedAnswer", "ImageKey", "ImageNotCached",
+    "InvalidInput", "LimitExceeded", "LookhereError", "Mask", "ModelInfo", "Overloaded", "Point",
+    "Policy", "Query", "Receipt", "Region", "RemoteAnswerer", "RemoteCaptioner", "Reply",
+    "Steering", "Target", "Unavailable", "WholeImage", "WordAttention", "load_image",
+]  # fmt: skip
+
+# Lightest first. Loading on use keeps NumPy and gRPC out of `lookhere --help`.
+_MODULES = (
+    "errors", "policies", "images", "regions", "queries", "results", "targets", "backends",
+    "remote", "client",
+)  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    for module in _MODULES if name in __all__ else ():
+        if hasattr(loaded := import_module(f"{__name__}.{module}"), name):
+            return getattr(loaded, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

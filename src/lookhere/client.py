@@ -1,0 +1,167 @@
+"""The Python client, in blocking and asyncio forms with the same methods."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Self, TypeVar
+
+import grpc
+
+from lookhere.channels import CHANNEL_OPTIONS, checked_address
+from lookhere.errors import InvalidInput
+from lookhere.geometry import focus_box
+from lookhere.images import ImageSource, image_payload
+from lookhere.queries import Query
+from lookhere.regions import Region
+from lookhere.remote import DEFAULT_TIMEOUT, RemoteAnswerer, RemoteCaptioner
+from lookhere.results import DEFAULT_LEVEL, Answer, Caption, FocusedAnswer, Reply
+from lookhere.targets import Target
+from lookhere.v1 import caption_pb2_grpc, vqa_pb2_grpc
+from lookhere.wire import caption as caption_wire
+from lookhere.wire import vqa as vqa_wire
+from lookhere.wire.status import error_of
+
+Service = TypeVar("Service")
+
+
+class Client:
+    """Talks to a captioner, a VQA service or both, each at `host:port`. Safe between threads.
+
+    An image is a path, a file's bytes, a Pillow image, or an earlier reply's `receipt.image_key`.
+    `bulk` calls wait behind interactive ones; `no_store` keeps images out of every cache.
+    """
+
+    def __init__(
+        self,
+        captioner: str | None = None,
+        vqa: str | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        bulk: bool = False,
+        no_store: bool = False,
+    ) -> None:
+        options: dict[str, Any] = {"timeout": timeout, "bulk": bulk, "no_store": no_store}
+        self._captioner = RemoteCaptioner(captioner, **options) if captioner else None
+        self._vqa = RemoteAnswerer(vqa, **options) if vqa else None
+
+    def caption(
+        self, image: ImageSource, targets: Sequence[Target | Region] = ()
+    ) -> Reply[Caption]:
+        """One caption for each target; with none, the unforced caption."""
+        return _required("captioner", self._captioner).caption(image, targets)
+
+    def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
+        """One answer, with its attention maps, for each question."""
+        return _required("vqa", self._vqa).answer(image, questions)
+
+    def ask(
+        self,
+        image: ImageSource,
+        question: Query | str,
+        *,
+        level: str = DEFAULT_LEVEL,
+        like: Target | None = None,
+    ) -> FocusedAnswer:
+        """Answer, then caption where the answer looked, with the policy and options of `like`."""
+        payload = image_payload(image)
+        answer = self.answer(payload, [question])[0]
+        return _focused(answer, level, self.caption(payload, [_target(answer, level, like)]))
+
+    def close(self) -> None:
+        for service in (self._captioner, self._vqa):
+            if service:
+                service.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class AsyncClient:
+    """`Client` for asyncio. Cancelling a call drops its queued work on the server."""
+
+    def __init__(
+        self,
+        captioner: str | None = None,
+        vqa: str | None = None,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        bulk: bool = False,
+        no_store: bool = False,
+    ) -> None:
+        given = {"captioner": captioner, "vqa": vqa}
+        self._addresses = {name: checked_address(name, at) for name, at in given.items() if at}
+        self._channels: dict[str, grpc.aio.Channel] = {}
+        self._timeout = timeout
+        self._flags = bulk, no_store
+
+    async def caption(
+        self, image: ImageSource, targets: Sequence[Target | Region] = ()
+    ) -> Reply[Caption]:
+        method = caption_pb2_grpc.CaptionServiceStub(self._channel("captioner")).Caption
+        payload = await asyncio.to_thread(image_payload, image)
+        request = caption_wire.request_to(payload, targets, *self._flags)
+        return caption_wire.reply_from(await self._call("captioner", method, request))
+
+    async def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
+        method = vqa_pb2_grpc.VqaServiceStub(self._channel("vqa")).Answer
+        payload = await asyncio.to_thread(image_payload, image)
+        request = vqa_wire.request_to(payload, questions, *self._flags)
+        return vqa_wire.reply_from(await self._call("vqa", method, request))
+
+    async def ask(
+        self,
+        image: ImageSource,
+        question: Query | str,
+        *,
+        level: str = DEFAULT_LEVEL,
+        like: Target | None = None,
+    ) -> FocusedAnswer:
+        payload = await asyncio.to_thread(image_payload, image)
+        answer = (await self.answer(payload, [question]))[0]
+        return _focused(answer, level, await self.caption(payload, [_target(answer, level, like)]))
+
+    async def close(self) -> None:
+        while self._channels:
+            await self._channels.popitem()[1].close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    def _channel(self, name: str) -> grpc.aio.Channel:
+        # Opened on first use, since a channel belongs to the event loop that is running.
+        if name not in self._channels:
+            address = _required(name, self._addresses.get(name))
+            self._channels[name] = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+        return self._channels[name]
+
+    async def _call(self, name: str, method: Any, request: Any) -> Any:
+        try:
+            return await method(request, timeout=self._timeout)
+        except grpc.RpcError as failure:
+            raise error_of(failure, self._addresses[name]) from None
+
+
+def _required(name: str, service: Service | None) -> Service:
+    if service is None:
+        raise InvalidInput(name, f'this call needs that service; pass {name}="host:port"')
+    return service
+
+
+def _target(answer: Answer, level: str, like: Target | None) -> Target:
+    if level not in answer.attention:
+        raise InvalidInput("level", f"{level!r} is not one of {', '.join(answer.attention)}")
+    return replace(like or Target(), regions=[answer.attention[level]])
+
+
+def _focused(answer: Answer, level: str, captions: Reply[Caption]) -> FocusedAnswer:
+    attention = answer.attention[level]
+    box = focus_box(attention, captions.receipt.image_size)
+    return FocusedAnswer(
+        answer.text, answer.confidence, answer.alternatives, captions[0].text, box, attention
+    )

@@ -1,0 +1,130 @@
+"""COCO instances and captions."""
+
+import io
+import warnings
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lookhere.datasets.json_file import JsonFile, Record
+from lookhere.datasets.samples import Annotation, Sample
+from lookhere.errors import InvalidInput
+from lookhere.regions import Mask, Size
+
+
+def read_images(file: JsonFile, locate: Callable[[str], Path]) -> dict[str, Sample]:
+    return {
+        key: Sample(record.id("id"), locate(record.text("file_name")), _size(record))
+        for key, record in file.by_id("images").items()
+    }
+
+
+def add_instances(file: JsonFile, samples: dict[str, Sample]) -> list[str]:
+    """Attach each region to its image. Returns the names of the categories."""
+    from pycocotools.coco import COCO
+
+    categories = file.by_id("categories", required=False)
+    names = {key: record.text("name") for key, record in categories.items()}
+    index = COCO()
+    # pycocotools compares ids as they are, so it gets their text; and it prints to stdout.
+    index.dataset = {
+        "annotations": [
+            {"id": position, "image_id": record.key("image_id"), "record": record}
+            for position, record in enumerate(file.records("annotations"))
+        ]
+    }
+    with redirect_stdout(io.StringIO()):
+        index.createIndex()
+    for image_id, entries in index.imgToAnns.items():
+        records: list[Record] = [entry["record"] for entry in entries]
+        if image_id not in samples:
+            raise records[0].error(f"image_id {image_id} is not among the images")
+        seen: set[str] = set()
+        for record in records:
+            if record.key("id") in seen:
+                raise record.error(f"id {record.id('id')!r} is used twice in image {image_id}")
+            seen.add(record.key("id"))
+            samples[image_id].annotations.append(_annotation(record, names))
+    return list(dict.fromkeys(names.values()))
+
+
+def add_captions(file: JsonFile, samples: dict[str, Sample]) -> None:
+    for record in file.records("annotations"):
+        if sample := samples.get(record.key("image_id")):
+            sample.captions.append(record.text("caption"))
+
+
+def segmentation_mask(segmentation: Any, size: Size) -> Mask:
+    """A mask from COCO polygons, or from run lengths, compressed or not."""
+    try:
+        if isinstance(segmentation, dict):
+            height, width = segmentation["size"]
+            counts = segmentation["counts"]
+            return Mask(height, width, _expand(counts) if isinstance(counts, str) else counts)
+        return _polygon_mask(segmentation or [], size)
+    except InvalidInput:
+        raise
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        raise InvalidInput("segmentation", "is neither polygons nor run lengths") from error
+
+
+def _polygon_mask(polygons: list[Any], size: Size) -> Mask:
+    from pycocotools import mask as coco_mask
+
+    if polygons and not isinstance(polygons[0], list):  # one polygon, not wrapped in a list
+        polygons = [polygons]
+    # pycocotools would take two points for a box, and walks every pixel of an edge.
+    outlines = [np.asarray(polygon, dtype=float).ravel() for polygon in polygons]
+    outlines = [points for points in outlines if len(points) >= 6]
+    if not outlines:
+        raise InvalidInput("segmentation", "has no polygon of three or more points")
+    if any(len(points) % 2 or not (abs(points) <= 10 * max(size)).all() for points in outlines):
+        raise InvalidInput("segmentation", "has a polygon that is not x, y pairs near the image")
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        parts = coco_mask.frPyObjects([points.tolist() for points in outlines], size[1], size[0])
+        return Mask(size[1], size[0], _expand(coco_mask.merge(parts)["counts"].decode()))
+
+
+def _expand(compressed: str) -> list[int]:
+    """COCO's text form of run lengths. pycocotools' decoder leaves short input unchecked.
+
+    A count is signed, in five-bit groups from the lowest; from the fourth on it is a difference
+    from the count two before.
+    """
+    runs: list[int] = []
+    value = shift = 0
+    for character in compressed:
+        group = ord(character) - 48
+        if not 0 <= group < 64 or shift > 30:
+            raise ValueError(character)
+        value |= (group & 31) << shift
+        shift += 5
+        if group < 32:
+            value -= (1 << shift) if group & 16 else 0
+            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
+            value = shift = 0
+    return runs
+
+
+def _annotation(record: Record, names: dict[str, str]) -> Annotation:
+    category = record.optional_text("category_id")
+    return Annotation(
+        record.id("id"),
+        names.get(category or ""),
+        record.fields.get("bbox"),
+        record.fields.get("segmentation"),
+        str(record.fields.get("iscrowd")).lower() in ("1", "1.0", "true"),
+    )
+
+
+def _size(record: Record) -> Size | None:
+    width, height = record.fields.get("width"), record.fields.get("height")
+    if not width or not height:
+        return None
+    try:
+        return round(float(width)), round(float(height))
+    except (TypeError, ValueError, OverflowError):
+        raise record.error(f"{width!r} x {height!r} is not a size in pixels") from None

@@ -1,0 +1,76 @@
+"""A JSON file of records, whose errors name the file and the record."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lookhere.datasets.samples import Id, id_text
+from lookhere.errors import InvalidInput
+
+
+def read_json(path: Path) -> tuple[Any, str]:
+    """A file's content and its SHA-256."""
+    try:
+        data = path.read_bytes()
+        return json.loads(data), hashlib.sha256(data).hexdigest()
+    except OSError as error:
+        raise InvalidInput(str(path), f"cannot be read: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise InvalidInput(str(path), f"is not UTF-8 ({error}); save it as UTF-8") from error
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(str(path), f"is not valid JSON: {error}") from error
+
+
+@dataclass(frozen=True)
+class Record:
+    where: str
+    fields: dict[str, Any]
+
+    def error(self, problem: str) -> InvalidInput:
+        return InvalidInput(self.where, problem)
+
+    def id(self, key: str) -> Id:
+        value = self.fields.get(key)
+        if isinstance(value, bool) or not isinstance(value, Id):
+            raise self.error(f"needs a number or text as {key!r}, and has {value!r}")
+        return value
+
+    def key(self, key: str) -> str:
+        return id_text(self.id(key))
+
+    def text(self, key: str) -> str:
+        """Numbers count as text: a spreadsheet turns the answer "2" into 2."""
+        return self.key(key)
+
+    def optional_text(self, key: str) -> str | None:
+        return None if self.fields.get(key) is None else self.text(key)
+
+
+class JsonFile:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.content, self.digest = read_json(path)
+        if not isinstance(self.content, dict):
+            raise InvalidInput(str(path), "must hold a JSON object, in the COCO or VQA layout")
+
+    def records(self, key: str, required: bool = True) -> Iterator[Record]:
+        listed = self.content.get(key)
+        if listed is None and not required:
+            return
+        if not isinstance(listed, list):
+            raise InvalidInput(str(self.path), f"has no list named {key!r}")
+        for index, fields in enumerate(listed):
+            where = f"{self.path}, {key}[{index}]"
+            if not isinstance(fields, dict):
+                raise InvalidInput(where, "is not an object")
+            yield Record(where, fields)
+
+    def by_id(self, key: str, id_key: str = "id", required: bool = True) -> dict[str, Record]:
+        found: dict[str, Record] = {}
+        for record in self.records(key, required):
+            if found.setdefault(record.key(id_key), record) is not record:
+                raise record.error(f"{id_key} {record.id(id_key)!r} is used twice")
+        return found

@@ -1,0 +1,104 @@
+"""From regions to grids of cells."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lookhere.errors import InvalidInput
+from lookhere.regions import AttentionMap, Box, Cells, Grid, Mask, Point, Size
+
+THESIS_SIDE = 14
+# A point is a Gaussian whose deviation is this share of each side of the image.
+_POINT_SPREAD = 0.04
+
+
+def resample(weights: NDArray[np.floating], grid: Grid) -> Cells:
+    """Move weights to another grid by area. Their sum is kept."""
+    rows, columns = weights.shape
+    result: Cells = _shares(rows, grid[0]) @ weights @ _shares(columns, grid[1]).T
+    return result
+
+
+def box_coverage(box: Box, size: Size, grid: Grid) -> Cells:
+    """The share of each cell that the box covers."""
+    x, y, width, height = box.clipped(size).xywh
+    down = _covered(y / size[1], height / size[1], grid[0])
+    across = _covered(x / size[0], width / size[0], grid[1])
+    return np.outer(down, across)
+
+
+def mask_coverage(mask: Mask, grid: Grid) -> Cells:
+    """The share of each cell that the mask covers, without expanding it to pixels."""
+    runs = np.array([0, *mask.runs], dtype=np.float64)
+    ends = runs.cumsum()
+    runs[1::2] = 0
+    cuts = np.arange(mask.width)[:, None] * mask.height + np.linspace(0, mask.height, grid[0] + 1)
+    per_column = np.diff(np.interp(cuts, ends, runs.cumsum()), axis=1).T.clip(0)
+    return resample(per_column, grid) * (grid[0] * grid[1] / (mask.height * mask.width))
+
+
+def point_coverage(point: Point, size: Size, grid: Grid) -> Cells:
+    """A soft spot whose highest cell is 1."""
+    if not (0 <= point.x <= size[0] and 0 <= point.y <= size[1]):
+        raise InvalidInput(
+            "point", f"{point.x:g},{point.y:g} lies outside the {size[0]} x {size[1]} image"
+        )
+    down, across = (
+        np.exp(-0.5 * (((np.arange(cells) + 0.5) / cells - centre) / _POINT_SPREAD) ** 2)
+        for cells, centre in ((grid[0], point.y / size[1]), (grid[1], point.x / size[0]))
+    )
+    spot = np.outer(down / down.max(), across / across.max())
+    return np.where(spot > 0.01, spot, 0)
+
+
+def thesis_cells(box: Box, size: Size) -> NDArray[np.bool_]:
+    """The study's 14 x 14 mask: a cell is set if the box holds its sample pixel."""
+    odd = 2 * np.arange(THESIS_SIDE) + 1
+    xs, ys = (odd * side // (2 * THESIS_SIDE) for side in size)
+    across = (math.floor(box.x) <= xs) & (xs <= math.floor(box.x + box.width))
+    down = (math.floor(box.y) <= ys) & (ys <= math.floor(box.y + box.height))
+    return np.outer(down, across)
+
+
+def thesis_map(cells: NDArray[np.bool_]) -> Cells:
+    """The softmax of a 0/1 mask: a mild bias, e to 1."""
+    weights = np.exp(cells.astype(np.float64))
+    result: Cells = weights / weights.sum()
+    return result
+
+
+def sliding_windows() -> list[AttentionMap]:
+    """The study's probe: nine 5 x 5 windows on its 14 x 14 grid, in reading order."""
+    starts = (0, 4, 9)
+    window = np.full((5, 5), 1 / 25)
+    return [
+        AttentionMap(np.pad(window, ((top, 9 - top), (left, 9 - left))))
+        for top in starts
+        for left in starts
+    ]
+
+
+def focus_box(attention: AttentionMap, size: Size) -> Box:
+    """The box around the cells that reach a third of a map's peak."""
+    strong = attention.weights >= attention.weights.max() / 3
+    rows, columns = np.nonzero(strong)
+    cell_width, cell_height = size[0] / strong.shape[1], size[1] / strong.shape[0]
+    return Box(
+        columns.min() * cell_width,
+        rows.min() * cell_height,
+        (np.ptp(columns) + 1) * cell_width,
+        (np.ptp(rows) + 1) * cell_height,
+    )
+
+
+def _covered(start: float, length: float, cells: int) -> Cells:
+    """How much of each cell lies in a span given as fractions of the whole."""
+    edges = np.arange(cells + 1) - start * cells
+    return np.diff(edges.clip(0, length * cells))
+
+
+def _shares(source: int, target: int) -> Cells:
+    """(target, source): the share of each source cell that falls in each target cell."""
+    edges = np.arange(target + 1)[:, None] * source / target - np.arange(source)
+    return np.diff(edges.clip(0, 1), axis=0)

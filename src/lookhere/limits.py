@@ -1,0 +1,29 @@
+"""What one request may hold. Services report these in their info."""
+
+from dataclasses import dataclass
+
+from lookhere.errors import LimitExceeded
+from lookhere.images import MAX_PIXELS
+
+# Set on both ends: gRPC's own 4 MiB would refuse a phone photo.
+MAX_MESSAGE_BYTES = 128 * 2**20
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_image_bytes: int = 64 * 2**20
+    max_image_pixels: int = MAX_PIXELS
+    max_items: int = 256  # targets or questions in a request
+    max_regions: int = 128  # in a target, those to avoid included
+    max_map_cells: int = 1024 * 1024
+    max_text_characters: int = 500  # a question or a prefix
+    max_tokens: int = 64
+    max_beams: int = 8
+
+
+LIMITS = Limits()
+
+
+def check_limit(field: str, size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        raise LimitExceeded(field, f"{size:,} {unit} is over the limit of {limit:,}")

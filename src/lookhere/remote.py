@@ -1,0 +1,88 @@
+"""The two services as backends: a caller cannot tell these from a model in its own process."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import grpc
+
+from lookhere.channels import CHANNEL_OPTIONS, checked_address
+from lookhere.images import ImageSource, image_payload
+from lookhere.queries import Query
+from lookhere.regions import Region
+from lookhere.results import Answer, Caption, ModelInfo, Reply
+from lookhere.targets import Target
+from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc
+from lookhere.wire import caption as caption_wire
+from lookhere.wire import vqa as vqa_wire
+from lookhere.wire.common import info_from
+from lookhere.wire.status import error_of
+
+DEFAULT_TIMEOUT = 300.0
+_INFO_TIMEOUT = 20.0
+
+
+class _Remote:
+    """Safe to share between threads. `bulk` calls wait behind interactive ones."""
+
+    def __init__(
+        self,
+        address: str,
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        bulk: bool = False,
+        no_store: bool = False,
+    ) -> None:
+        self._address = checked_address("address", address)
+        self._timeout = timeout
+        self._flags = bulk, no_store
+        self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _call(self, method: Any, request: Any, longest: float = float("inf")) -> Any:
+        try:
+            return method(request, timeout=min(self._timeout, longest))
+        except grpc.RpcError as failure:
+            raise error_of(failure, self._address) from None
+
+
+class RemoteCaptioner(_Remote):
+    @property
+    def _stub(self) -> Any:
+        return caption_pb2_grpc.CaptionServiceStub(self._channel)
+
+    def info(self) -> ModelInfo:
+        request = caption_pb2.GetCaptionInfoRequest()
+        return info_from(self._call(self._stub.GetCaptionInfo, request, _INFO_TIMEOUT).model)
+
+    def caption(
+        self, image: ImageSource, targets: Sequence[Target | Region] = ()
+    ) -> Reply[Caption]:
+        request = caption_wire.request_to(image_payload(image), targets, *self._flags)
+        return caption_wire.reply_from(self._call(self._stub.Caption, request))
+
+    def nearest_words(self, words: Sequence[str], count: int = 4) -> dict[str, list[str]]:
+        request = caption_pb2.ListNearestWordsRequest(words=words, count=count)
+        entries = self._call(self._stub.ListNearestWords, request).entries
+        return {entry.word: list(entry.neighbours) for entry in entries}
+
+
+class RemoteAnswerer(_Remote):
+    @property
+    def _stub(self) -> Any:
+        return vqa_pb2_grpc.VqaServiceStub(self._channel)
+
+    def info(self) -> ModelInfo:
+        request = vqa_pb2.GetVqaInfoRequest()
+        return info_from(self._call(self._stub.GetVqaInfo, request, _INFO_TIMEOUT).model)
+
+    def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
+        request = vqa_wire.request_to(image_payload(image), questions, *self._flags)
+        return vqa_wire.reply_from(self._call(self._stub.Answer, request))

@@ -1,0 +1,189 @@
+"""A target: where one caption should look, how hard, and how it is decoded."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lookhere import geometry
+from lookhere.checks import check_number, check_text, check_whole
+from lookhere.errors import InvalidInput
+from lookhere.limits import LIMITS, check_limit
+from lookhere.policies import Policy
+from lookhere.regions import AttentionMap, Box, Cells, Grid, Mask, Point, Region, Size
+
+REGION_MAPS = ("object", "area", "thesis")
+
+
+@dataclass(frozen=True)
+class Steering:
+    """How regions become a map."""
+
+    # "area": a cell weighs the share of it that is covered. "object": the same, leaning to the
+    # cells of a box or point that look like its inside and unlike the rest, where the model can
+    # tell. "thesis": the study's softmax of a 14 x 14 mask.
+    region_map: str = "object"
+    sharpen: float = 2  # an attention map is raised to this power
+
+    def __post_init__(self) -> None:
+        if self.region_map not in REGION_MAPS:
+            known = ", ".join(REGION_MAPS)
+            raise InvalidInput("steering.region_map", f"{self.region_map!r} is not one of {known}")
+        object.__setattr__(self, "sharpen", check_number("steering.sharpen", self.sharpen, 0.1, 10))
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """How words are picked. Penalties come off a token's log-probability, for the choice only."""
+
+    max_tokens: int = 20  # generated, the end token included
+    min_tokens: int = 1  # before the end token may come
+    beams: int = 1
+    candidates: int = 1  # captions to return; the search gets at least as many beams
+    prefix: str = ""  # the caption starts with these words
+    repeat_penalty: float = 20  # on a content word whose stem has been said
+    list_penalty: float = 2.5  # on "and" and the comma, which turn a caption into an inventory
+
+    def __post_init__(self) -> None:
+        for name in ("max_tokens", "min_tokens", "beams", "candidates"):
+            most = LIMITS.max_tokens if name.endswith("tokens") else LIMITS.max_beams
+            whole = check_whole(f"decoding.{name}", getattr(self, name), 1, most)
+            object.__setattr__(self, name, whole)
+        for name in ("repeat_penalty", "list_penalty"):
+            penalty = check_number(f"decoding.{name}", getattr(self, name), 0, 1000)
+            object.__setattr__(self, name, penalty)
+        length = len(check_text("decoding.prefix", self.prefix))
+        check_limit("decoding.prefix", length, LIMITS.max_text_characters, "characters")
+
+    @property
+    def width(self) -> int:
+        """The rows that decoding takes."""
+        return max(self.beams, self.candidates)
+
+
+THESIS_STEERING = Steering(region_map="thesis", sharpen=1)
+THESIS_DECODING = Decoding(max_tokens=16, repeat_penalty=0, list_penalty=0)
+
+
+@dataclass(frozen=True, init=False)
+class Target:
+    """With no region to look at or to avoid, the caption is unforced.
+
+    Several regions get equal shares of the map. With no `policy`, the captioner's default applies.
+    """
+
+    regions: tuple[Region, ...]
+    avoid: tuple[Region, ...]
+    policy: str | None
+    steering: Steering
+    decoding: Decoding
+    return_attention: bool
+
+    def __init__(
+        self,
+        regions: Region | Iterable[Region] = (),
+        *,
+        avoid: Region | Iterable[Region] = (),
+        policy: str | Policy | None = None,
+        steering: Steering | None = None,
+        decoding: Decoding | None = None,
+        return_attention: bool = False,
+    ) -> None:
+        fields = {
+            "regions": _regions("regions", regions),
+            "avoid": _regions("avoid", avoid),
+            # Kept as text: a newer service may know policies that this client does not.
+            "policy": check_text("policy", str(policy)) if policy else None,
+            "steering": steering or Steering(),
+            "decoding": decoding or Decoding(),
+            "return_attention": bool(return_attention),
+        }
+        for name, value in fields.items():
+            object.__setattr__(self, name, value)
+        check_limit("regions", len(self.regions) + len(self.avoid), LIMITS.max_regions, "regions")
+
+    @property
+    def parsed_policy(self) -> Policy | None:
+        return Policy.parse(self.policy) if self.policy else None
+
+    def weights(
+        self, size: Size, grid: Grid, refine: Callable[[Cells], Cells] | None = None
+    ) -> Cells | None:
+        """The map on a captioner's grid, summing to 1; None if the caption is unforced.
+
+        `refine` is the captioner's way, if it has one, to find the object in a box or at a point.
+        """
+        if not self.regions and not self.avoid:
+            return None
+        total = np.zeros(grid) if self.regions else np.ones(grid)
+        for index, region in enumerate(self.regions):
+            try:
+                cells = self._map_of(region, size, grid, refine)
+            except InvalidInput as error:
+                raise error.within(f"regions[{index}]") from None
+            total += cells / cells.sum()
+        left = total * self.allowed(size, grid) if self.avoid else total
+        if left.sum() < 1e-6 * total.sum():
+            raise InvalidInput("avoid", "covers all that the target points at")
+        weights: Cells = left / left.sum()
+        return weights
+
+    def allowed(self, size: Size, grid: Grid) -> Cells:
+        """The share of each cell that is not to be avoided."""
+        allowed = np.ones(grid)
+        for index, region in enumerate(self.avoid):
+            try:
+                allowed *= 1 - _coverage(region, size, grid).clip(0, 1)
+            except InvalidInput as error:
+                raise error.within(f"avoid[{index}]") from None
+        return allowed
+
+    def _map_of(
+        self, region: Region, size: Size, grid: Grid, refine: Callable[[Cells], Cells] | None
+    ) -> Cells:
+        cells = _coverage(region, size, grid)
+        if isinstance(region, AttentionMap):
+            return cells**self.steering.sharpen
+        if self.steering.region_map == "thesis":
+            coarse = (geometry.THESIS_SIDE, geometry.THESIS_SIDE)
+            if isinstance(region, Box):
+                inside = geometry.thesis_cells(region, size)
+            else:
+                inside = _coverage(region, size, coarse) >= 0.5
+            return geometry.resample(geometry.thesis_map(inside), grid)
+        if cells.max() < 1e-12:
+            raise InvalidInput("box", "is too small to cover any of the image")
+        # A mask already has the object's shape.
+        if refine and self.steering.region_map == "object" and isinstance(region, Box | Point):
+            return refine(cells)
+        return cells
+
+
+def as_targets(targets: Sequence[Target | Region] | Target | Region) -> list[Target]:
+    """A bare region is a target with the defaults; no target at all is the unforced caption."""
+    listed = [targets] if isinstance(targets, Target | Region) else targets
+    return [each if isinstance(each, Target) else Target(each) for each in listed] or [Target()]
+
+
+def _regions(field: str, given: Region | Iterable[Region]) -> tuple[Region, ...]:
+    regions = tuple(given) if isinstance(given, Iterable) else (given,)
+    for region in regions:
+        if not isinstance(region, Region):
+            kinds = "Box, Point, Mask, AttentionMap or WholeImage"
+            raise InvalidInput(field, f"{type(region).__name__} is not a {kinds}")
+    return regions
+
+
+def _coverage(region: Region, size: Size, grid: Grid) -> Cells:
+    """How much each cell belongs to a region, from 0 to 1."""
+    if isinstance(region, Box):
+        return geometry.box_coverage(region, size, grid)
+    if isinstance(region, Point):
+        return geometry.point_coverage(region, size, grid)
+    if isinstance(region, Mask):
+        return geometry.mask_coverage(region, grid)
+    if isinstance(region, AttentionMap):
+        cells = geometry.resample(region.weights, grid)
+        scaled: Cells = cells / cells.max()
+        return scaled
+    return np.ones(grid)

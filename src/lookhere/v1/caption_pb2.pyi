@@ -1,0 +1,193 @@
+from lookhere.v1 import common_pb2 as _common_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class RegionMap(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REGION_MAP_UNSPECIFIED: _ClassVar[RegionMap]
+    REGION_MAP_OBJECT: _ClassVar[RegionMap]
+    REGION_MAP_AREA: _ClassVar[RegionMap]
+    REGION_MAP_THESIS: _ClassVar[RegionMap]
+REGION_MAP_UNSPECIFIED: RegionMap
+REGION_MAP_OBJECT: RegionMap
+REGION_MAP_AREA: RegionMap
+REGION_MAP_THESIS: RegionMap
+
+class CaptionRequest(_message.Message):
+    __slots__ = ("image", "targets", "priority", "no_store")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    NO_STORE_FIELD_NUMBER: _ClassVar[int]
+    image: _common_pb2.Image
+    targets: _containers.RepeatedCompositeFieldContainer[Target]
+    priority: _common_pb2.Priority
+    no_store: bool
+    def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., targets: _Optional[_Iterable[_Union[Target, _Mapping]]] = ..., priority: _Optional[_Union[_common_pb2.Priority, str]] = ..., no_store: bool = ...) -> None: ...
+
+class Target(_message.Message):
+    __slots__ = ("regions", "avoid", "policy", "steering", "decoding", "return_attention")
+    REGIONS_FIELD_NUMBER: _ClassVar[int]
+    AVOID_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    STEERING_FIELD_NUMBER: _ClassVar[int]
+    DECODING_FIELD_NUMBER: _ClassVar[int]
+    RETURN_ATTENTION_FIELD_NUMBER: _ClassVar[int]
+    regions: _containers.RepeatedCompositeFieldContainer[Region]
+    avoid: _containers.RepeatedCompositeFieldContainer[Region]
+    policy: str
+    steering: Steering
+    decoding: Decoding
+    return_attention: bool
+    def __init__(self, regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., avoid: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., policy: _Optional[str] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., decoding: _Optional[_Union[Decoding, _Mapping]] = ..., return_attention: bool = ...) -> None: ...
+
+class Region(_message.Message):
+    __slots__ = ("box", "point", "mask", "map", "whole_image")
+    BOX_FIELD_NUMBER: _ClassVar[int]
+    POINT_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    MAP_FIELD_NUMBER: _ClassVar[int]
+    WHOLE_IMAGE_FIELD_NUMBER: _ClassVar[int]
+    box: Box
+    point: Point
+    mask: Mask
+    map: _common_pb2.AttentionMap
+    whole_image: WholeImage
+    def __init__(self, box: _Optional[_Union[Box, _Mapping]] = ..., point: _Optional[_Union[Point, _Mapping]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., map: _Optional[_Union[_common_pb2.AttentionMap, _Mapping]] = ..., whole_image: _Optional[_Union[WholeImage, _Mapping]] = ...) -> None: ...
+
+class Box(_message.Message):
+    __slots__ = ("x", "y", "width", "height")
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    x: float
+    y: float
+    width: float
+    height: float
+    def __init__(self, x: _Optional[float] = ..., y: _Optional[float] = ..., width: _Optional[float] = ..., height: _Optional[float] = ...) -> None: ...
+
+class Point(_message.Message):
+    __slots__ = ("x", "y")
+    X_FIELD_NUMBER: _ClassVar[int]
+    Y_FIELD_NUMBER: _ClassVar[int]
+    x: float
+    y: float
+    def __init__(self, x: _Optional[float] = ..., y: _Optional[float] = ...) -> None: ...
+
+class Mask(_message.Message):
+    __slots__ = ("height", "width", "runs")
+    HEIGHT_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    height: int
+    width: int
+    runs: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, height: _Optional[int] = ..., width: _Optional[int] = ..., runs: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class WholeImage(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Steering(_message.Message):
+    __slots__ = ("region_map", "sharpen")
+    REGION_MAP_FIELD_NUMBER: _ClassVar[int]
+    SHARPEN_FIELD_NUMBER: _ClassVar[int]
+    region_map: RegionMap
+    sharpen: float
+    def __init__(self, region_map: _Optional[_Union[RegionMap, str]] = ..., sharpen: _Optional[float] = ...) -> None: ...
+
+class Decoding(_message.Message):
+    __slots__ = ("max_tokens", "min_tokens", "beams", "candidates", "prefix", "repeat_penalty", "list_penalty")
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MIN_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    BEAMS_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    REPEAT_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    LIST_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    max_tokens: int
+    min_tokens: int
+    beams: int
+    candidates: int
+    prefix: str
+    repeat_penalty: float
+    list_penalty: float
+    def __init__(self, max_tokens: _Optional[int] = ..., min_tokens: _Optional[int] = ..., beams: _Optional[int] = ..., candidates: _Optional[int] = ..., prefix: _Optional[str] = ..., repeat_penalty: _Optional[float] = ..., list_penalty: _Optional[float] = ...) -> None: ...
+
+class CaptionResponse(_message.Message):
+    __slots__ = ("results", "receipt")
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    results: _containers.RepeatedCompositeFieldContainer[CaptionResult]
+    receipt: _common_pb2.Receipt
+    def __init__(self, results: _Optional[_Iterable[_Union[CaptionResult, _Mapping]]] = ..., receipt: _Optional[_Union[_common_pb2.Receipt, _Mapping]] = ...) -> None: ...
+
+class CaptionResult(_message.Message):
+    __slots__ = ("caption", "error")
+    CAPTION_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    caption: Caption
+    error: _common_pb2.Error
+    def __init__(self, caption: _Optional[_Union[Caption, _Mapping]] = ..., error: _Optional[_Union[_common_pb2.Error, _Mapping]] = ...) -> None: ...
+
+class Caption(_message.Message):
+    __slots__ = ("text", "log_probability", "cut_off", "words", "end_attention", "alternatives")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    LOG_PROBABILITY_FIELD_NUMBER: _ClassVar[int]
+    CUT_OFF_FIELD_NUMBER: _ClassVar[int]
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    END_ATTENTION_FIELD_NUMBER: _ClassVar[int]
+    ALTERNATIVES_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    log_probability: float
+    cut_off: bool
+    words: _containers.RepeatedCompositeFieldContainer[WordAttention]
+    end_attention: _common_pb2.AttentionMap
+    alternatives: _containers.RepeatedCompositeFieldContainer[Caption]
+    def __init__(self, text: _Optional[str] = ..., log_probability: _Optional[float] = ..., cut_off: bool = ..., words: _Optional[_Iterable[_Union[WordAttention, _Mapping]]] = ..., end_attention: _Optional[_Union[_common_pb2.AttentionMap, _Mapping]] = ..., alternatives: _Optional[_Iterable[_Union[Caption, _Mapping]]] = ...) -> None: ...
+
+class WordAttention(_message.Message):
+    __slots__ = ("word", "attention")
+    WORD_FIELD_NUMBER: _ClassVar[int]
+    ATTENTION_FIELD_NUMBER: _ClassVar[int]
+    word: str
+    attention: _common_pb2.AttentionMap
+    def __init__(self, word: _Optional[str] = ..., attention: _Optional[_Union[_common_pb2.AttentionMap, _Mapping]] = ...) -> None: ...
+
+class ListNearestWordsRequest(_message.Message):
+    __slots__ = ("words", "count")
+    WORDS_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    words: _containers.RepeatedScalarFieldContainer[str]
+    count: int
+    def __init__(self, words: _Optional[_Iterable[str]] = ..., count: _Optional[int] = ...) -> None: ...
+
+class ListNearestWordsResponse(_message.Message):
+    __slots__ = ("entries",)
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[NearestWords]
+    def __init__(self, entries: _Optional[_Iterable[_Union[NearestWords, _Mapping]]] = ...) -> None: ...
+
+class NearestWords(_message.Message):
+    __slots__ = ("word", "neighbours")
+    WORD_FIELD_NUMBER: _ClassVar[int]
+    NEIGHBOURS_FIELD_NUMBER: _ClassVar[int]
+    word: str
+    neighbours: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, word: _Optional[str] = ..., neighbours: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class GetCaptionInfoRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetCaptionInfoResponse(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: _common_pb2.ModelInfo
+    def __init__(self, model: _Optional[_Union[_common_pb2.ModelInfo, _Mapping]] = ...) -> None: ...

@@ -1,0 +1,153 @@
+"""The messages of caption.proto."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, fields
+
+from lookhere.errors import InvalidInput
+from lookhere.geometry import resample
+from lookhere.images import ImageKey
+from lookhere.limits import LIMITS, check_limit
+from lookhere.regions import AttentionMap, Box, Mask, Point, Region, WholeImage
+from lookhere.results import Caption, Reply, WordAttention
+from lookhere.targets import Decoding, Steering, Target, as_targets
+from lookhere.v1 import caption_pb2 as pb
+from lookhere.wire import common
+from lookhere.wire.status import item_error_from, item_error_to
+
+_REGION_MAPS = {
+    "object": pb.REGION_MAP_OBJECT,
+    "area": pb.REGION_MAP_AREA,
+    "thesis": pb.REGION_MAP_THESIS,
+}
+_REGION_MAP_NAMES = {value: name for name, value in _REGION_MAPS.items()}
+# A multiple of both built-in grids (24 and 14), so shrinking to it changes no cell of theirs.
+_SHRUNK_SIDE = 336
+
+
+def request_to(
+    image: bytes | ImageKey, targets: Sequence[Target | Region], bulk: bool, no_store: bool
+) -> pb.CaptionRequest:
+    return pb.CaptionRequest(
+        image=common.image_to(image),
+        targets=map(_target_to, as_targets(targets)),
+        priority=common.priority_to(bulk),
+        no_store=no_store,
+    )
+
+
+def target_from(message: pb.Target) -> Target:
+    count = len(message.regions) + len(message.avoid)
+    check_limit("regions", count, LIMITS.max_regions, "regions")
+    known = {field.name for field in fields(Decoding)}
+    stated = {f.name: value for f, value in message.decoding.ListFields() if f.name in known}
+    return Target(
+        _regions_from("regions", message.regions),
+        avoid=_regions_from("avoid", message.avoid),
+        policy=message.policy,
+        steering=_steering_from(message.steering),
+        decoding=Decoding(**stated),
+        return_attention=message.return_attention,
+    )
+
+
+def reply_to(reply: Reply[Caption]) -> pb.CaptionResponse:
+    results = [
+        pb.CaptionResult(error=item_error_to(result))
+        if isinstance(result, InvalidInput)
+        else pb.CaptionResult(caption=_caption_to(result))
+        for result in reply.results
+    ]
+    return pb.CaptionResponse(results=results, receipt=common.receipt_to(reply.receipt))
+
+
+def reply_from(message: pb.CaptionResponse) -> Reply[Caption]:
+    results = [
+        item_error_from(result.error) if result.HasField("error") else _caption_from(result.caption)
+        for result in message.results
+    ]
+    return Reply(results, common.receipt_from(message.receipt))
+
+
+def _target_to(target: Target) -> pb.Target:
+    return pb.Target(
+        regions=map(_region_to, target.regions),
+        avoid=map(_region_to, target.avoid),
+        policy=target.policy,
+        steering=pb.Steering(
+            region_map=_REGION_MAPS[target.steering.region_map], sharpen=target.steering.sharpen
+        ),
+        decoding=pb.Decoding(**asdict(target.decoding)),
+        return_attention=target.return_attention,
+    )
+
+
+def _steering_from(message: pb.Steering) -> Steering:
+    name = _REGION_MAP_NAMES.get(message.region_map or pb.REGION_MAP_OBJECT)
+    sharpen = message.sharpen if message.HasField("sharpen") else Steering.sharpen
+    return Steering(name or str(message.region_map), sharpen)
+
+
+def _region_to(region: Region) -> pb.Region:
+    if isinstance(region, Box):
+        return pb.Region(box=pb.Box(**asdict(region)))
+    if isinstance(region, Point):
+        return pb.Region(point=pb.Point(x=region.x, y=region.y))
+    if isinstance(region, Mask):
+        return pb.Region(mask=pb.Mask(height=region.height, width=region.width, runs=region.runs))
+    if isinstance(region, WholeImage):
+        return pb.Region(whole_image=pb.WholeImage())
+    if region.weights.size > _SHRUNK_SIDE**2:
+        rows, columns = (min(side, _SHRUNK_SIDE) for side in region.weights.shape)
+        region = AttentionMap(resample(region.weights, (rows, columns)))
+    return pb.Region(map=common.map_to(region))
+
+
+def _regions_from(field: str, messages: Sequence[pb.Region]) -> list[Region]:
+    regions = []
+    for index, message in enumerate(messages):
+        try:
+            regions.append(_region_from(message))
+        except InvalidInput as error:
+            raise error.within(f"{field}[{index}]") from None
+    return regions
+
+
+def _region_from(message: pb.Region) -> Region:
+    match message.WhichOneof("shape"):
+        case "box":
+            return Box(message.box.x, message.box.y, message.box.width, message.box.height)
+        case "point":
+            return Point(message.point.x, message.point.y)
+        case "mask":
+            check_limit("mask.runs", len(message.mask.runs), LIMITS.max_map_cells, "runs")
+            return Mask(message.mask.height, message.mask.width, list(message.mask.runs))
+        case "map":
+            return common.map_from(message.map)
+        case "whole_image":
+            return WholeImage()
+    raise InvalidInput("shape", "is not set; give a box, point, mask, map or whole_image")
+
+
+def _caption_to(caption: Caption) -> pb.Caption:
+    return pb.Caption(
+        text=caption.text,
+        log_probability=caption.log_probability,
+        cut_off=caption.cut_off,
+        words=[
+            pb.WordAttention(word=each.word, attention=common.map_to(each.attention))
+            for each in caption.words
+        ],
+        end_attention=caption.end_attention and common.map_to(caption.end_attention),
+        alternatives=map(_caption_to, caption.alternatives),
+    )
+
+
+def _caption_from(message: pb.Caption) -> Caption:
+    return Caption(
+        message.text,
+        message.log_probability,
+        message.cut_off,
+        tuple(WordAttention(each.word, common.map_from(each.attention)) for each in message.words),
+        common.map_from(message.end_attention) if message.HasField("end_attention") else None,
+        tuple(map(_caption_from, message.alternatives)),
+    )

@@ -1,0 +1,62 @@
+"""Errors to and from gRPC statuses."""
+
+import grpc
+
+from lookhere.errors import (
+    ImageNotCached,
+    InvalidInput,
+    LimitExceeded,
+    LookhereError,
+    Overloaded,
+    Unavailable,
+)
+from lookhere.v1 import common_pb2 as pb
+
+_REASON, _FIELD = "lookhere-reason", "lookhere-field"
+_CODES = {
+    InvalidInput.reason: grpc.StatusCode.INVALID_ARGUMENT,
+    LimitExceeded.reason: grpc.StatusCode.INVALID_ARGUMENT,
+    ImageNotCached.reason: grpc.StatusCode.NOT_FOUND,
+    Overloaded.reason: grpc.StatusCode.RESOURCE_EXHAUSTED,
+}
+
+
+def status_of(error: LookhereError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, str], ...]]:
+    """Code, details and trailing metadata."""
+    metadata = [(_REASON, error.reason)]
+    if isinstance(error, InvalidInput) and error.field.isascii() and error.field.isprintable():
+        metadata.append((_FIELD, error.field))
+    return _CODES.get(error.reason, grpc.StatusCode.INTERNAL), str(error), tuple(metadata)
+
+
+def error_of(failure: grpc.RpcError, address: str) -> LookhereError:
+    code, details = failure.code(), failure.details() or ""
+    metadata = {entry[0]: entry[1] for entry in failure.trailing_metadata() or ()}
+    reason, field = metadata.get(_REASON, ""), metadata.get(_FIELD, "request")
+    if code == grpc.StatusCode.INVALID_ARGUMENT:
+        problem = details.removeprefix(f"{field}: ")
+        return item_error_from(pb.Error(reason=reason, field=field, message=problem))
+    if reason == ImageNotCached.reason:
+        return ImageNotCached(details)
+    if reason == Overloaded.reason:
+        return Overloaded(f"{address}: {details}")
+    if code == grpc.StatusCode.RESOURCE_EXHAUSTED:  # with no reason of ours, it is the size
+        return LimitExceeded("request", details)
+    if code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return Unavailable(f"{address} did not answer before the deadline")
+    if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
+        return Unavailable(
+            f"cannot reach {address}; is `lookhere serve` running there? ({details})"
+        )
+    if code == grpc.StatusCode.UNIMPLEMENTED:
+        return InvalidInput("address", f"{address} is another kind of service; are they swapped?")
+    return LookhereError(f"{address}: {code.name}: {details}")
+
+
+def item_error_to(error: InvalidInput) -> pb.Error:
+    return pb.Error(reason=error.reason, field=error.field, message=error.problem)
+
+
+def item_error_from(message: pb.Error) -> InvalidInput:
+    kind = LimitExceeded if message.reason == LimitExceeded.reason else InvalidInput
+    return kind(message.field, message.message)

@@ -1,0 +1,80 @@
+"""The messages of vqa.proto."""
+
+from collections.abc import Sequence
+
+from lookhere.errors import InvalidInput
+from lookhere.images import ImageKey
+from lookhere.queries import Query
+from lookhere.results import Alternative, Answer, Reply
+from lookhere.v1 import vqa_pb2 as pb
+from lookhere.wire import common
+from lookhere.wire.status import item_error_from, item_error_to
+
+
+def request_to(
+    image: bytes | ImageKey, questions: Sequence[Query | str], bulk: bool, no_store: bool
+) -> pb.AnswerRequest:
+    return pb.AnswerRequest(
+        image=common.image_to(image),
+        questions=[
+            pb.Question(text=question)
+            if isinstance(question, str)
+            else pb.Question(text=question.text, alternatives=question.alternatives)
+            for question in questions
+        ],
+        priority=common.priority_to(bulk),
+        no_store=no_store,
+    )
+
+
+def query_from(message: pb.Question) -> Query:
+    if message.HasField("alternatives"):
+        return Query(message.text, message.alternatives)
+    return Query(message.text)
+
+
+def reply_to(reply: Reply[Answer]) -> pb.AnswerResponse:
+    results = [
+        pb.AnswerResult(error=item_error_to(result))
+        if isinstance(result, InvalidInput)
+        else pb.AnswerResult(answer=_answer_to(result))
+        for result in reply.results
+    ]
+    return pb.AnswerResponse(results=results, receipt=common.receipt_to(reply.receipt))
+
+
+def reply_from(message: pb.AnswerResponse) -> Reply[Answer]:
+    results = [
+        item_error_from(result.error) if result.HasField("error") else _answer_from(result.answer)
+        for result in message.results
+    ]
+    return Reply(results, common.receipt_from(message.receipt))
+
+
+def _answer_to(answer: Answer) -> pb.Answer:
+    return pb.Answer(
+        text=answer.text,
+        confidence=answer.confidence,
+        alternatives=[
+            pb.Alternative(text=other.text, confidence=other.confidence)
+            for other in answer.alternatives
+        ],
+        question_words=answer.question_words,
+        levels=[
+            pb.LevelAttention(
+                level=level, image=common.map_to(cells), word_weights=answer.word_weights.get(level)
+            )
+            for level, cells in answer.attention.items()
+        ],
+    )
+
+
+def _answer_from(message: pb.Answer) -> Answer:
+    return Answer(
+        message.text,
+        message.confidence,
+        {each.level: common.map_from(each.image) for each in message.levels},
+        tuple(Alternative(other.text, other.confidence) for other in message.alternatives),
+        tuple(message.question_words),
+        {each.level: tuple(each.word_weights) for each in message.levels if each.word_weights},
+    )
