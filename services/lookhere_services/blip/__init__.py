@@ -1,0 +1,1 @@
+"""Our own forward pass of BLIP, for inference only."""

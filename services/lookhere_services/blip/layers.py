@@ -1,0 +1,71 @@
+"""Linear and norm layers over plain tensors, each on the fastest kernel for its hardware."""
+
+import functools
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+class Linear:
+    """`x @ weight.T + bias`. `rows` is the usual number of input rows, to pick a kernel by."""
+
+    def __init__(self, weight: Tensor, bias: Tensor, rows: int) -> None:
+        self.bias = bias
+        self.packed = _packing_pays(weight, rows)
+        self.weight = _pack(weight, rows) if self.packed else weight
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if self.packed:
+            return _packed_linear(x, self.weight, self.bias)
+        return F.linear(x, self.weight, self.bias)
+
+    def then_gelu(self, x: Tensor) -> Tensor:
+        if self.packed:
+            return _packed_linear(x, self.weight, self.bias, gelu=True)
+        return F.gelu(self(x))
+
+
+@dataclass(frozen=True)
+class Norm:
+    weight: Tensor
+    bias: Tensor
+    epsilon: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.epsilon)
+
+
+def _packing_pays(weight: Tensor, rows: int) -> bool:
+    """Whether oneDNN with weights packed once beats torch's default, which for fp32 is MKL.
+
+    MKL packs the weights again on every call, which doubles the cost of a decoding step, and
+    it leaves AVX-512 unused on AMD. It keeps up only on tall fp32 products under AVX2.
+    """
+    if weight.device.type != "cpu" or not _packing_works(weight.dtype):
+        return False
+    return rows < 256 or weight.dtype != torch.float32 or torch.cpu._is_avx512_supported()
+
+
+@functools.cache
+def _packing_works(dtype: torch.dtype) -> bool:
+    """These operators are internal to torch, so check them before relying on them."""
+    weight = torch.linspace(-1, 1, 64 * 32).view(64, 32).to(dtype)
+    x, bias = weight[:6].view(2, 3, 32), weight[:, 0].contiguous()
+    try:
+        result = _packed_linear(x, _pack(weight, 6), bias, gelu=True)
+    except (AttributeError, RuntimeError):
+        return False
+    return torch.allclose(result, F.gelu(F.linear(x, weight, bias)), rtol=0.02, atol=0.02)
+
+
+def _pack(weight: Tensor, rows: int) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+    return packed
+
+
+def _packed_linear(x: Tensor, weight: Tensor, bias: Tensor, gelu: bool = False) -> Tensor:
+    after, variant = ("gelu", "none") if gelu else ("none", "")
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, after, [], variant)
+    return result

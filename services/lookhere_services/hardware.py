@@ -1,0 +1,66 @@
+"""Choosing the device and the precision."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+
+import torch
+
+from lookhere.errors import InvalidInput
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    precision: str
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _DTYPES[self.precision]
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+        """`auto` means CUDA when present, and bf16 where the hardware computes in it."""
+        chosen = _device(device)
+        if precision == "auto":
+            precision = "bf16" if _has_bf16(chosen) else "fp32"
+        if precision not in _DTYPES:
+            raise InvalidInput("precision", f"{precision!r} is not auto, fp32 or bf16")
+        return cls(chosen, precision)
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if name != "cpu" and not (kind == "cuda" and (name == kind or index.isdecimal())):
+        raise InvalidInput("device", f"{name!r} is not auto, cpu, cuda or cuda:N")
+    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
+        raise InvalidInput("device", f"{name} is not there: torch sees {found} GPUs; use cpu")
+    return torch.device(name)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    # oneDNN also "supports" bf16 on plain AVX-512, by an emulation that is slower than fp32.
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def reuse_freed_memory() -> None:
+    """Have glibc keep freed activations, for a process that is ours to tune.
+
+    By default it unmaps each large one, and the next layer pays to fault the pages in again.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.malloc_trim(0)  # first give back what loading left behind
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)

@@ -1,0 +1,1 @@
+"""What every service shares: scheduling, caching and the server."""

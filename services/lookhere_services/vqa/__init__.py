@@ -1,0 +1,1 @@
+"""Answering questions, with the attention behind each answer."""

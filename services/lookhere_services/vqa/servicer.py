@@ -1,0 +1,27 @@
+"""VqaService."""
+
+import grpc
+
+from lookhere.queries import Query
+from lookhere.results import Answer
+from lookhere.v1 import vqa_pb2 as pb
+from lookhere.v1 import vqa_pb2_grpc
+from lookhere.wire import vqa as wire
+from lookhere.wire.common import info_to
+from lookhere_services.runtime.servicer import Context, Servicer, errors_as_status
+
+
+class VqaServicer(Servicer[Query, Answer]):
+    name = pb.DESCRIPTOR.services_by_name["VqaService"].full_name
+
+    def attach(self, server: grpc.aio.Server) -> None:
+        vqa_pb2_grpc.add_VqaServiceServicer_to_server(self, server)
+
+    async def Answer(self, request: pb.AnswerRequest, context: Context) -> pb.AnswerResponse:
+        async with errors_as_status(context):
+            return wire.reply_to(await self.handle(request, "questions", wire.query_from))
+
+    async def GetVqaInfo(
+        self, request: pb.GetVqaInfoRequest, context: Context
+    ) -> pb.GetVqaInfoResponse:
+        return pb.GetVqaInfoResponse(model=info_to(self.pipeline.engine.info()))
