@@ -1,0 +1,1 @@
+"""Experiments over Ray, and their metrics and reports."""

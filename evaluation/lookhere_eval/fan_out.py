@@ -1,0 +1,129 @@
+"""Fanning batches of images out to Ray actors, which call the services.
+
+The driver reads the images and writes the results, so workers need no shared file system.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from lookhere.datasets import Sample
+from lookhere.errors import InvalidInput, LookhereError, Unavailable
+from lookhere.images import image_payload, image_size
+from lookhere.regions import Size
+from lookhere.results import ModelInfo
+from lookhere_eval.journal import Record
+from lookhere_eval.private_ray import ray_session
+from lookhere_eval.services import Addresses, Services
+
+_BATCHES_PER_WORKER = 2  # one can be sent while the other is served
+
+
+class Job(Protocol):
+    """What to do with each image. It is pickled to the workers."""
+
+    def __call__(
+        self, sample: Sample, image: bytes, size: Size, services: Services
+    ) -> list[Record]:
+        """An `InvalidInput` raised here fails this image alone."""
+        ...
+
+    def failed(self, sample: Sample, error: InvalidInput) -> list[Record]: ...
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Up to `2 * workers * batch_size` images are in flight. No `ray` address starts a private one."""
+
+    ray: str | None = None
+    workers: int = 2
+    batch_size: int | None = None  # unset: 2 for a captioner on a CPU, 8 on a GPU
+
+
+class _Worker:
+    def __init__(self, job: Job, addresses: Addresses) -> None:
+        self._job = job
+        self._services = Services(addresses)
+
+    def process(self, batch: Sequence[tuple[Sample, Any]]) -> list[list[Record] | LookhereError]:
+        with ThreadPoolExecutor(len(batch)) as threads:
+            return list(threads.map(self._one, *zip(*batch, strict=True)))
+
+    def _one(self, sample: Sample, image: bytes | InvalidInput) -> list[Record] | LookhereError:
+        try:
+            if isinstance(image, InvalidInput):
+                raise image
+            return self._job(sample, image, checked_size(sample, image), self._services)
+        except InvalidInput as error:
+            return error if error.field == "address" else self._job.failed(sample, error)
+        except LookhereError as error:  # returned, or Ray would bury its message in a traceback
+            return error
+
+
+def fan_out(
+    job: Job,
+    samples: Iterable[Sample],
+    addresses: Addresses,
+    spread: Spread,
+    models: Mapping[str, ModelInfo],
+) -> Generator[list[Record], None, None]:
+    """Each sample's records, in order."""
+    on_gpu = models["captioner"].device.startswith("cuda")
+    batch_size = spread.batch_size or (8 if on_gpu else 2)
+    remaining = iter(samples)
+    batches = iter(lambda: list(itertools.islice(remaining, batch_size)), [])
+    with ray_session(spread.ray):
+        import ray
+
+        # A job changes nothing outside its reply, so a lost call can simply be made again.
+        worker: Any = ray.remote(
+            num_cpus=0,
+            max_concurrency=_BATCHES_PER_WORKER,
+            max_restarts=5,
+            max_task_retries=5,
+            scheduling_strategy="SPREAD",
+        )(_Worker)
+        workers = [worker.remote(job, addresses) for _ in range(spread.workers)]
+        window: deque[Any] = deque()
+
+        def oldest() -> Iterator[list[Record]]:
+            try:
+                outcomes = ray.get(window.popleft())
+            except ray.exceptions.RayActorError as error:
+                raise Unavailable("Ray workers keep dying; run again to resume") from error
+            for outcome in outcomes:
+                if isinstance(outcome, LookhereError):
+                    raise outcome
+                yield outcome
+
+        for batch, actor in zip(batches, itertools.cycle(workers)):
+            loaded = [(sample, _read(sample)) for sample in batch]
+            if len(window) == _BATCHES_PER_WORKER * len(workers):
+                yield from oldest()
+            window.append(actor.process.remote(loaded))
+        while window:
+            yield from oldest()
+
+
+def checked_size(sample: Sample, image: bytes) -> Size:
+    """The image's upright size, which must be the one that its boxes were drawn on."""
+    size = image_size(image)
+    if sample.annotations and sample.size not in (None, size):
+        assert sample.size
+        turned = "; were its boxes drawn before EXIF rotation?" if sample.size == size[::-1] else ""
+        raise InvalidInput(
+            "image",
+            f"{sample.path.name} is {size[0]} x {size[1]}, but its record says "
+            f"{sample.size[0]} x {sample.size[1]}{turned}",
+        )
+    return size
+
+
+def _read(sample: Sample) -> Any:
+    try:
+        return image_payload(sample.path)
+    except InvalidInput as error:
+        return error

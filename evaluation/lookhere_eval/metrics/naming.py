@@ -1,0 +1,82 @@
+"""Which objects a caption names, allowing plurals and close synonyms."""
+
+from collections.abc import Iterable, Iterator
+
+from lookhere.text import FUNCTION_WORDS, stem, words
+from lookhere_eval.metrics.synonyms import LOOK_ALIKES, SYNONYMS
+
+Phrase = tuple[str, ...]
+
+
+class Namer:
+    """Reads left to right and takes the longest phrase, so a hot dog is no dog.
+
+    A category outside COCO is named by its own name and plural.
+    """
+
+    def __init__(self, categories: Iterable[str] = ()) -> None:
+        meanings = dict(LOOK_ALIKES)
+        for category, synonyms in SYNONYMS.items():
+            meanings |= dict.fromkeys([category, *synonyms.split(",")], category)
+        self._meanings: dict[Phrase, str | None] = {
+            form: meaning for phrase, meaning in meanings.items() for form in _forms(phrase)
+        }
+        own = {_plain(category) for category in categories}
+        for name in sorted(own - set(SYNONYMS)):
+            self._meanings |= dict.fromkeys(_forms(name), name)
+        self._longest = max(map(len, self._meanings))
+        self._first_words = {phrase[0] for phrase in self._meanings}
+
+    def objects(self, text: str) -> set[str]:
+        tokens = tuple(words(text))
+        found: set[str | None] = set()
+        resume = 0
+        for start, token in enumerate(tokens):
+            if start < resume or token not in self._first_words or _is_colour(tokens, start):
+                continue
+            for end in range(min(start + self._longest, len(tokens)), start, -1):
+                if tokens[start:end] in self._meanings:
+                    found.add(self._meanings[tokens[start:end]])
+                    resume = end
+                    break
+        return {name for name in found if name}
+
+    def names(self, text: str, category: str) -> bool:
+        return _plain(category) in self.objects(text)
+
+    def absent(self, text: str, present: Iterable[str]) -> set[str]:
+        """The objects that `text` names and that are not among `present`."""
+        return self.objects(text) - set(map(_plain, present))
+
+
+def repeats(caption: str) -> bool:
+    """Whether the stem of a content word occurs twice."""
+    stems = [stem(word) for word in words(caption) if word not in FUNCTION_WORDS]
+    return len(set(stems)) < len(stems)
+
+
+def _plain(category: str) -> str:
+    return category if category in SYNONYMS else " ".join(words(category))
+
+
+def _forms(phrase: str) -> Iterator[Phrase]:
+    if not (tokens := words(phrase)):
+        return
+    *head, last = tokens
+    yield (*head, last)
+    if last.endswith(("s", "x", "ch", "sh")):
+        yield (*head, f"{last}es")
+    elif last.endswith("y") and not last.endswith(("ay", "ey", "oy", "uy")):
+        yield (*head, f"{last[:-1]}ies")
+    else:
+        yield (*head, f"{last}s")
+
+
+def _is_colour(tokens: Phrase, index: int) -> bool:
+    """Tells "an orange cat" and "orange and white" from the fruit."""
+    if tokens[index] != "orange" or index + 1 == len(tokens):
+        return False
+    following = tokens[index + 1 : index + 3]
+    if following in (("and", "white"), ("and", "black")):
+        return True
+    return following[0] not in FUNCTION_WORDS | {"slice", "slices", "sitting", "cut", "tree"}

@@ -1,0 +1,114 @@
+"""A run folder, and the records in it. docs/evaluation.md describes the format.
+
+An image's records are written together, and its `image` record comes last: whatever follows
+the last `image` record is an interrupted write, and is made again on resuming.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lookhere.datasets.samples import Id, id_text
+from lookhere.errors import InvalidInput
+from lookhere_eval.journal import Record, read_lines, read_manifest
+
+FORMAT_VERSION = 1
+
+# What steered a caption.
+UNFORCED, UNIFORM, STEERED, CROP, CROP_MARGIN = (
+    "unforced",
+    "uniform",
+    "steered",
+    "crop",
+    "crop-margin",
+)
+
+
+@dataclass
+class ImageRecords:
+    """Everything written for one image."""
+
+    by_kind: defaultdict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
+    end_offset: int = 0
+    _captions: dict[tuple[str | None, ...], Record] = field(default_factory=dict)
+
+    @property
+    def image(self) -> Record:
+        return self.by_kind["image"][0]
+
+    def add(self, record: Record) -> None:
+        self.by_kind[record["kind"]].append(record)
+        if record["kind"] == "caption":
+            subject = None if record.get("id") is None else id_text(record["id"])
+            how = record["condition"], record.get("policy"), record.get("level")
+            self._captions[subject, *how] = record
+
+    def caption(
+        self,
+        condition: str,
+        policy: str | None = None,
+        subject: Id | None = None,
+        level: str | None = None,
+    ) -> Record | None:
+        """`subject` is a box's id, or with `level` a question's."""
+        key = None if subject is None else id_text(subject)
+        return self._captions.get((key, condition, policy, level))
+
+    def text(
+        self,
+        condition: str,
+        policy: str | None = None,
+        subject: Id | None = None,
+        level: str | None = None,
+    ) -> str | None:
+        record = self.caption(condition, policy, subject, level)
+        return None if record is None else str(record["text"])
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def manifest_path(self) -> Path:
+        return self.path / "manifest.json"
+
+    @property
+    def records_path(self) -> Path:
+        return self.path / "records.jsonl"
+
+    @property
+    def metrics_path(self) -> Path:
+        return self.path / "metrics.json"
+
+    @property
+    def report_path(self) -> Path:
+        return self.path / "report.html"
+
+    def manifest(self) -> Record:
+        for path in (self.manifest_path, self.records_path):
+            if not path.is_file():
+                raise InvalidInput("run", f"{self.path} is no run folder: it has no {path.name}")
+        return read_manifest(self.manifest_path, FORMAT_VERSION)
+
+    def images(self) -> Iterator[ImageRecords]:
+        """The finished images, one at a time."""
+        current, seen = ImageRecords(), set()
+        for record, offset in read_lines(self.records_path):
+            try:
+                current.add(record)
+            except (KeyError, TypeError) as error:
+                raise self.damaged(record["image_id"], error) from error
+            if record["kind"] == "image":
+                if (key := id_text(record["image_id"])) in seen:
+                    raise InvalidInput(str(self.records_path), f"holds image {key} twice")
+                seen.add(key)
+                current.end_offset = offset
+                yield current
+                current = ImageRecords()
+
+    def damaged(self, image: Id, cause: Exception) -> InvalidInput:
+        return InvalidInput(
+            str(self.records_path), f"a record of image {image} is damaged ({cause!r})"
+        )

@@ -1,0 +1,67 @@
+"""A table of figures, and how a figure is written."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Figure = Mapping[str, Any]
+
+_DIGITS = {"percent": 1, "score": 1, "mean": 2}
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`value` is what a reader compares; the rest is small print."""
+
+    value: str
+    interval: str = ""
+    count: str = ""
+    published: str = ""
+
+    def __str__(self) -> str:
+        published = f"pub. {self.published}" if self.published else ""
+        details = "; ".join(filter(None, (self.interval, self.count, published)))
+        return f"{self.value} ({details})" if details else self.value
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `labels` columns name a row. A `detail` table is left out of the printout."""
+
+    title: str
+    note: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    labels: int = 1
+    detail: bool = False
+
+    def markdown(self) -> str:
+        lines = [list(self.columns), *([_escaped(str(cell)) for cell in row] for row in self.rows)]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        lines.insert(1, ["-" * width for width in widths])
+        body = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
+        return f"### {self.title}\n\n{self.note}\n\n{body}\n"
+
+
+def at(metrics: Mapping[str, Any], *path: str) -> Mapping[str, Any]:
+    """The branch or figure at `path`; empty if the run has none."""
+    for part in path:
+        metrics = metrics.get(part, {})
+    return metrics
+
+
+def cell(figure: Figure, published: float | None = None, signed: bool = False) -> Cell:
+    theirs = "" if published is None else f"{published:.2f}"
+    if figure.get("value") is None:
+        return Cell("-", published=theirs)
+    style = f"{'+' if signed else ''}.{_DIGITS[figure['unit']]}f"
+    interval = " to ".join(format(end, style) for end in figure.get("interval") or ())
+    is_count = figure["unit"] == "percent" and isinstance(figure["n"], int) and not signed
+    count = f"{figure['n']}/{figure['of']}" if is_count else f"n={figure['of']}"
+    return Cell(format(figure["value"], style), interval, count, theirs)
+
+
+def _escaped(text: str) -> str:
+    """Category names are the user's text, and must not break the table or the terminal."""
+    printable = "".join(each if each.isprintable() else " " for each in text)
+    return printable.translate({ord(each): f"\\{each}" for each in "\\|<[*`"})

@@ -1,0 +1,70 @@
+"""Scoring a run folder into metrics.json, report.html and printable tables."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from lookhere_eval.journal import write_atomically
+from lookhere_eval.records import RunFolder
+from lookhere_eval.report.comparison import comparison
+from lookhere_eval.report.gallery import data_url, example
+from lookhere_eval.report.plot import strength_plot
+from lookhere_eval.report.steering_tables import steering_tables
+from lookhere_eval.report.study_tables import study_tables
+from lookhere_eval.report.table import Table
+from lookhere_eval.scoring import Scores, score
+
+_CAVEATS = (
+    "Brackets hold 95% intervals, by bootstrap over images, and counts. Published figures (pub.) "
+    "are the study's, with its own models on all of COCO val2014. BLIP was trained on COCO and VQA "
+    "and has probably seen these images and questions if they come from there, as the study's VQA "
+    "model had."
+)
+
+
+@dataclass(frozen=True)
+class Report:
+    scores: Scores
+    tables: Sequence[Table]
+
+    @property
+    def summary(self) -> str:
+        counts, planned = self.scores.counts, self.scores.manifest["data"]["images"]
+        return (
+            f"{counts['image']} of {planned} images, {counts['box']} boxes, "
+            f"{counts['question']} questions, {counts['caption']} captions, "
+            f"{counts['error']} errors"
+        )
+
+    def text(self) -> str:
+        printed = [table.markdown() for table in self.tables if not table.detail]
+        return "\n".join([f"{self.summary}.\n\n{_CAVEATS}\n", *printed])
+
+
+def write_report(folder: Path, compare_with: Path | None = None) -> Report:
+    """Needs only the folder: no model, service or data set."""
+    run = RunFolder(folder)
+    scores = score(run)
+    metrics, settings = scores.metrics(), scores.manifest["settings"]
+    tables = [*steering_tables(metrics, settings), *study_tables(metrics, settings)]
+    if compare_with:
+        tables.append(comparison(scores, score(RunFolder(compare_with))))
+    report = Report(scores, tables)
+    stored = {"format_version": scores.manifest["format_version"], **metrics}
+    write_atomically(run.metrics_path, json.dumps(stored, indent=1) + "\n")
+    plot = strength_plot(metrics, settings["box_policies"])
+    templates = Environment(
+        loader=PackageLoader("lookhere_eval", "report"), autoescape=True, undefined=StrictUndefined
+    )
+    page = templates.get_template("report.html.jinja").render(
+        report=report,
+        manifest=scores.manifest,
+        caveats=_CAVEATS,
+        plot=plot and data_url("image/svg+xml", plot),
+        examples=[example(records, settings) for records in scores.examples],
+    )
+    write_atomically(run.report_path, page)
+    return report

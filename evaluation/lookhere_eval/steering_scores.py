@@ -1,0 +1,161 @@
+"""What the default experiment adds: naming against controls, and the price of control."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from lookhere.text import words
+from lookhere_eval.journal import Record
+from lookhere_eval.metrics.controllability import accepted_entries, mentions
+from lookhere_eval.metrics.fluency import Corpus, References, bleu
+from lookhere_eval.metrics.naming import Namer, repeats
+from lookhere_eval.metrics.usefulness import overlaps
+from lookhere_eval.metrics.vqa_accuracy import accuracy
+from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM, ImageRecords
+from lookhere_eval.tally import Key, Statistic, Tally
+
+OTHER = "other-map"
+CONDITIONS = (UNFORCED, UNIFORM, OTHER, CROP, CROP_MARGIN, STEERED)
+
+_BLEU = Statistic("score", lambda sums: 100 * bleu(sums))
+_CIDER = Statistic("score", lambda sums: 100 * sums[..., 0] / sums[..., -1])
+
+
+class SteeringScorer:
+    """Figures are filed under ("steering", group, measure, condition).
+
+    ("paired", ...) holds steered minus a control, over the items that have both.
+    """
+
+    def __init__(self, settings: Record, categories: list[str], corpus: Corpus) -> None:
+        self._settings = settings
+        self._policy: str = settings["policy"]
+        self._namer = Namer(categories)
+        self._corpus = corpus
+
+    def __call__(self, image: ImageRecords, tally: Tally) -> None:
+        if image.caption(UNFORCED) is None:
+            return
+        price = _Price(image.image, self._namer, self._corpus, tally)
+        for box in image.by_kind["box"]:
+            captions = self._captions(image, box, None)
+            if STEERED in captions:
+                self._box(box, captions, price, tally)
+            if box["large"]:
+                self._sweep(image, box, price, tally)
+        for question in image.by_kind["question"]:
+            self._question(image, question, price, tally)
+
+    def _captions(self, image: ImageRecords, item: Record, level: str | None) -> dict[str, Record]:
+        other = item.get("other_id")
+        found = {
+            UNFORCED: image.caption(UNFORCED),
+            UNIFORM: image.caption(UNIFORM, self._policy),
+            OTHER: None if other is None else image.caption(STEERED, self._policy, other, level),
+            CROP: image.caption(CROP, None, item["id"], level),
+            CROP_MARGIN: image.caption(CROP_MARGIN, None, item["id"], level),
+            STEERED: image.caption(STEERED, self._policy, item["id"], level),
+        }
+        return {condition: record for condition, record in found.items() if record}
+
+    def _box(self, box: Record, captions: dict[str, Record], price: "_Price", tally: Tally) -> None:
+        group, category = "large" if box["large"] else "small", box["category"]
+        exact_name = accepted_entries(category, {}, 1)
+        named = {c: self._namer.names(each["text"], category) for c, each in captions.items()}
+        exact = {c: mentions(set(words(each["text"])), exact_name) for c, each in captions.items()}
+        _compare(tally, (group, "names"), named)
+        if not named[UNFORCED]:
+            _compare(tally, (group, "names_new"), named)
+        if not exact[UNFORCED]:
+            _compare(tally, (group, "exact_new"), exact)
+        price.compare(group, captions)
+
+    def _sweep(self, image: ImageRecords, box: Record, price: "_Price", tally: Tally) -> None:
+        for policy in self._settings["box_policies"]:
+            if caption := image.caption(STEERED, policy, box["id"]):
+                named = self._namer.names(caption["text"], box["category"])
+                tally.rate(("strength", "names", policy), named)
+                price.add(("strength",), policy, caption)
+
+    def _question(
+        self, image: ImageRecords, question: Record, price: "_Price", tally: Tally
+    ) -> None:
+        for source, share in question.get("on_object", {}).items():
+            tally.rate(("attention_on_object", source), share)
+        if question["answer"] is None:
+            return
+        kind = question["answer_type"]
+        score = accuracy(question["prediction"], question["answer"], question["answers"])
+        tally.rate(("vqa", "accuracy", "all"), score)
+        tally.rate(("vqa", "accuracy", kind), score)
+        captions = self._captions(image, question, self._settings["levels"][-1])
+        if STEERED not in captions:
+            return
+        holds = {
+            condition: overlaps(each["text"], question["text"], question["answer"])["answer"]
+            for condition, each in captions.items()
+        }
+        _compare(tally, (f"questions:{kind}", "answer"), holds)
+        if kind == "other":
+            price.compare("questions:other", captions)
+            for condition in (UNFORCED, STEERED) if question["question_type"] else ():
+                key = ("question_types", question["question_type"], condition)
+                tally.count(key, holds[condition], 1)
+
+
+class _Price:
+    """Repeats, made-up objects and likeness to the human captions, within one image."""
+
+    def __init__(self, image: Record, namer: Namer, corpus: Corpus, tally: Tally) -> None:
+        texts = image["references"]
+        self._tally = tally
+        self._namer = namer
+        self._has_cider = corpus.defines_cider
+        self._references = References(texts, corpus) if texts else None
+        # As in CHAIR, an object is there if it has a box or a person mentioned it.
+        self._present = None
+        if image["categories"] is not None:
+            self._present = set(image["categories"]).union(*map(namer.objects, texts))
+        self._measured = lru_cache(maxsize=None)(self._measure)
+
+    def compare(self, group: str, captions: Mapping[str, Record]) -> None:
+        for condition, caption in captions.items():
+            self.add(("steering", group), condition, caption)
+        for measure in ("repeats", "chair_captions"):
+            measured = {c: self._measured(each["text"]) for c, each in captions.items()}
+            if measure in measured[STEERED][0]:
+                hits = {condition: each[0][measure][0] for condition, each in measured.items()}
+                _pair(self._tally, (group, measure), hits)
+
+    def add(self, prefix: Key, column: str, caption: Record) -> None:
+        rates, scores = self._measured(caption["text"])
+        for measure, (hits, of) in {**rates, "cut_off": (caption["cut_off"], 1)}.items():
+            self._tally.rate((*prefix, measure, column), hits, of)
+        for measure, (statistic, sums) in scores.items():
+            self._tally.add((*prefix, measure, column), statistic, [*sums, 1])
+
+    def _measure(
+        self, text: str
+    ) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[Statistic, list[float]]]]:
+        rates = {"repeats": (int(repeats(text)), 1)}
+        if self._present is not None:
+            absent = len(self._namer.absent(text, self._present))
+            rates["chair_objects"] = absent, len(self._namer.objects(text))
+            rates["chair_captions"] = int(absent > 0), 1
+        scores: dict[str, tuple[Statistic, list[float]]] = {}
+        if self._references:
+            scores["bleu4"] = _BLEU, list(self._references.bleu_counts(text))
+            if self._has_cider:
+                scores["cider"] = _CIDER, [self._references.cider(text)]
+        return rates, scores
+
+
+def _compare(tally: Tally, key: Key, hits: Mapping[str, int]) -> None:
+    for condition, hit in hits.items():
+        tally.rate(("steering", *key, condition), hit)
+    _pair(tally, key, hits)
+
+
+def _pair(tally: Tally, key: Key, hits: Mapping[str, int]) -> None:
+    for condition, hit in hits.items():
+        if condition != STEERED:
+            tally.rate(("paired", *key, condition), hits[STEERED] - hit)

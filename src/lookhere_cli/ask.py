@@ -1,0 +1,45 @@
+"""Answer a question about an image, and caption where the answer looked."""
+
+import argparse
+import json
+from pathlib import Path
+
+from lookhere_cli import backends, pictures, steering
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("image", metavar="IMAGE", type=Path)
+    parser.add_argument("question", metavar="QUESTION")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    pictures.add_argument(parser, "save a picture of where it looked")
+    steering.add_level(parser)
+    steering.add_arguments(parser)
+    backends.add_arguments(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from dataclasses import asdict
+
+    from lookhere import Client, Query
+    from lookhere.render import contact_sheet, picture
+
+    question, like = Query(arguments.question), steering.template(arguments)
+    data, photo, size = pictures.read(arguments.image)
+    with (
+        backends.addresses(arguments, backends.CAPTIONER, backends.VQA) as at,
+        Client(at[backends.CAPTIONER], at[backends.VQA]) as client,
+    ):
+        result = client.ask(data, question, level=arguments.level, like=like)
+    box = [round(value, 1) for value in result.box.xywh]
+    if arguments.json:
+        fields = {key: value for key, value in asdict(result).items() if key != "attention"}
+        print(json.dumps({**fields, "box": box, "level": arguments.level}))
+    else:
+        others = "".join(f", or {o.text} ({o.confidence:.0%})" for o in result.alternatives)
+        print(f"answer:  {result.answer} ({result.confidence:.0%}){others}")
+        print(f"caption: {result.caption}")
+        print(f"box:     {','.join(f'{value:g}' for value in box)}")
+    if arguments.overlay:
+        drawn = picture(photo, result.attention.weights, [result.box], frame=size)
+        pictures.save(contact_sheet([(drawn, result.caption)]), arguments.overlay)
+    return 0

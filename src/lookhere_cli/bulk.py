@@ -1,0 +1,66 @@
+"""What `evaluate` and `annotate` share: naming a data set, and spreading work over Ray."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lookhere.errors import InvalidInput
+from lookhere_cli import backends
+from lookhere_cli.flags import add_setting, whole
+
+if TYPE_CHECKING:
+    from lookhere.datasets import Dataset
+    from lookhere_eval.fan_out import Spread
+    from lookhere_eval.services import Addresses
+
+_FILES = {
+    "instances": "COCO boxes",
+    "captions": "COCO captions",
+    "questions": "VQA questions",
+    "answers": "VQA annotations",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    data = parser.add_argument_group("data")
+    data.add_argument("data", metavar="DATA", nargs="?", type=Path, help="a data set's folder")
+    data.add_argument("--limit", type=whole(1), metavar="IMAGES", help="only the first images")
+    data.add_argument("--image-dir", type=Path, metavar="DIR", help="if not DATA/images")
+    for name, meaning in _FILES.items():
+        data.add_argument(f"--{name}-file", type=Path, metavar="FILE", help=meaning)
+    backends.add_arguments(parser)
+    ray = parser.add_argument_group("Ray")
+    add_setting(ray, "--ray", "join this cluster, not a private local one", metavar="ADDRESS")
+    ray.add_argument("--workers", type=whole(1), default=2, help="Ray actors (default 2)")
+    ray.add_argument("--batch-size", type=whole(1), help="images a batch (default 2; GPU 8)")
+    ray.add_argument(
+        "--patience",
+        type=whole(0),
+        default=60,
+        metavar="SECONDS",
+        help="how long to wait for a service that went away (default 60)",
+    )
+
+
+def dataset(arguments: argparse.Namespace) -> "Dataset":
+    from lookhere.datasets import DataFiles, load_dataset
+
+    named = {name: getattr(arguments, f"{name}_file") for name in _FILES}
+    return load_dataset(DataFiles(arguments.data, arguments.image_dir, **named))
+
+
+@contextmanager
+def services(arguments: argparse.Namespace, vqa: bool) -> Iterator[tuple["Addresses", "Spread"]]:
+    from lookhere_eval.fan_out import Spread
+    from lookhere_eval.services import Addresses
+
+    roles = [backends.CAPTIONER, *([backends.VQA] if vqa else [])]
+    if arguments.ray and (missing := [f"--{r}" for r in roles if not getattr(arguments, r)]):
+        raise InvalidInput("ray", f"give {' and '.join(missing)}: addresses its workers can reach")
+    with backends.addresses(arguments, *roles) as at:
+        yield (
+            Addresses(at[backends.CAPTIONER], at.get(backends.VQA), arguments.patience),
+            Spread(arguments.ray, arguments.workers, arguments.batch_size),
+        )

@@ -1,0 +1,159 @@
+"""Caption an image, once for each place that you point at."""
+
+import argparse
+import json
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from lookhere.errors import InvalidInput
+from lookhere_cli import backends, pictures, steering
+from lookhere_cli.flags import numbers
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from lookhere import Caption, Region, Target
+
+logger = logging.getLogger(__name__)
+
+COORDINATE_FLAGS = ("--box", "--point", "--avoid-box", "--avoid-point")
+_SHAPES = {
+    "box": ("X,Y,W,H", "a box, in pixels of the upright image"),
+    "point": ("X,Y", "whatever is at this pixel"),
+    "mask": ("FILE", "an image, .npy, or JSON with COCO polygons or run lengths"),
+    "map": ("FILE", "attention weights of any shape, as .npy, an image or JSON"),
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("image", metavar="IMAGE", type=Path)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    pictures.add_argument(parser, "save a picture of the attention applied to each caption")
+    parser.add_argument("--per-word", action="store_true", help="with --overlay or --json: by word")
+    where = parser.add_argument_group("targets", "Repeat and mix these; each makes one caption.")
+    for prefix, dest in (("", "regions"), ("avoid-", "avoid")):
+        for shape, (metavar, meaning) in _SHAPES.items():
+            parse = Path if metavar == "FILE" else numbers(metavar)
+            where.add_argument(
+                f"--{prefix}{shape}",
+                dest=dest,
+                action="append",
+                default=[],
+                type=lambda text, shape=shape, parse=parse: (shape, parse(text)),  # type: ignore[misc]
+                metavar=metavar,
+                help=f"keep every target off this {shape}" if prefix else meaning,
+            )
+    where.add_argument("--together", action="store_true", help="join the regions into one target")
+    where.add_argument("--control", action="store_true", help="add the whole image as a target")
+    where.add_argument(
+        "--sliding-window",
+        action="store_true",
+        help="the study's probe: nine windows, under the unlimited policy unless one is named",
+    )
+    steering.add_arguments(parser)
+    backends.add_arguments(parser, vqa=False)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from lookhere import Client
+    from lookhere.limits import LIMITS
+
+    data, photo, size = pictures.read(arguments.image)
+    targets = _targets(arguments, size)
+    results: list[Caption | InvalidInput] = []
+    if len(targets) == 1:  # with nothing else to do, fail before a model loads
+        targets[0].weights(size, (24, 24))
+    with (
+        backends.addresses(arguments, backends.CAPTIONER) as at,
+        Client(at[backends.CAPTIONER]) as client,
+    ):
+        for start in range(0, len(targets), LIMITS.max_items):
+            results += client.caption(data, targets[start : start + LIMITS.max_items]).results
+    if arguments.json:
+        print(json.dumps({"captions": [_as_json(each, arguments.per_word) for each in results]}))
+    for result in results:
+        if isinstance(result, InvalidInput):
+            logger.error("lookhere: %s", result)
+        if not arguments.json:
+            print(_as_line(result))
+    if arguments.overlay:
+        _draw(arguments, photo, size, list(zip(targets, results, strict=True)))
+    return 2 if any(isinstance(result, InvalidInput) for result in results) else 0
+
+
+def _targets(arguments: argparse.Namespace, size: tuple[int, int]) -> list["Target"]:
+    from dataclasses import replace
+
+    from lookhere import WholeImage
+    from lookhere.geometry import sliding_windows
+
+    like = replace(
+        steering.template(arguments),
+        avoid=[_region(*each, size) for each in arguments.avoid],
+        return_attention=bool(arguments.overlay or arguments.per_word),
+    )
+    regions = [_region(*each, size) for each in arguments.regions]
+    groups = [regions] if arguments.together and regions else [[region] for region in regions]
+    targets = [replace(like, regions=group) for group in groups]
+    if arguments.sliding_window:
+        probe = replace(like, policy=like.policy or "unlimited")
+        targets += [replace(probe, regions=[window]) for window in sliding_windows()]
+    if arguments.control:
+        targets.append(replace(like, regions=[WholeImage()]))
+    return targets or [like]
+
+
+def _region(shape: str, value: Any, size: tuple[int, int]) -> "Region":
+    from lookhere import Box, Point
+    from lookhere.region_files import load_map, load_mask
+
+    if shape in ("box", "point"):
+        return Box(*value) if shape == "box" else Point(*value)
+    return load_mask(value, size) if shape == "mask" else load_map(value)
+
+
+def _as_line(result: "Caption | InvalidInput") -> str:
+    if isinstance(result, InvalidInput):
+        return ""  # keeps line n the caption of target n
+    return " | ".join(each.text for each in (result, *result.alternatives))
+
+
+def _as_json(result: "Caption | InvalidInput", per_word: bool) -> dict[str, Any]:
+    if isinstance(result, InvalidInput):
+        return {"error": str(result)}
+    fields: dict[str, Any] = {
+        "text": result.text,
+        "log_probability": round(result.log_probability, 4),
+        "cut_off": result.cut_off,
+    }
+    if result.alternatives:
+        fields["alternatives"] = [_as_json(each, per_word) for each in result.alternatives]
+    if per_word and result.words:
+        fields["words"] = [
+            {"word": each.word, "attention": each.attention.weights.tolist()}
+            for each in result.words
+        ]
+    return fields
+
+
+def _draw(
+    arguments: argparse.Namespace,
+    photo: "Image",
+    size: tuple[int, int],
+    outcomes: list[tuple["Target", "Caption | InvalidInput"]],
+) -> None:
+    from lookhere import Box
+    from lookhere.render import contact_sheet, picture, summed_attention
+
+    panels = []
+    for target, result in outcomes:
+        if isinstance(result, InvalidInput):
+            continue
+        boxes = [region for region in target.regions if isinstance(region, Box)]
+        shown = [(summed_attention(result), result.text)]
+        if arguments.per_word:
+            shown += [(each.attention.weights, each.word) for each in result.words]
+        panels += [(picture(photo, cells, boxes, frame=size), title) for cells, title in shown]
+    if panels:
+        pictures.save(contact_sheet(panels), arguments.overlay)

@@ -1,0 +1,82 @@
+"""The entry point: results on stdout, progress on stderr, and one line for an expected error."""
+
+import argparse
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import NoReturn
+
+from lookhere.errors import InvalidInput, LookhereError
+from lookhere_cli import annotate, ask, caption, check, demo, evaluate, report, serve
+
+_COMMANDS = (demo, caption, ask, annotate, evaluate, report, serve, check)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="lookhere",
+        description="Tell an image captioner where to look, and measure whether it listened.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=version("lookhere"))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        name = module.__name__.rpartition(".")[2]
+        # No abbreviations: a script that used one would break when a flag is added.
+        command = commands.add_parser(
+            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(_with_negatives_attached(argv or sys.argv[1:]))
+    _set_up_output()
+    # As an exit, SIGTERM unwinds the stack, which stops Ray and the local services.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        return int(arguments.run(arguments))
+    except LookhereError as error:
+        print("lookhere:", " ".join(str(error).split()), file=sys.stderr)
+        return 2 if isinstance(error, InvalidInput) else 1
+    except ModuleNotFoundError as error:
+        print(f"lookhere: this needs {error.name}; install lookhere in full", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("lookhere: interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+
+
+def _with_negatives_attached(argv: Sequence[str]) -> list[str]:
+    """argparse takes the value in `--box -20,10,50,50` for a flag."""
+    joined: list[str] = []
+    for word in argv:
+        if joined and joined[-1] in caption.COORDINATE_FLAGS and word[:1] == "-" and "," in word:
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
+
+
+def _set_up_output() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its C core logs errors that we report
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # children exec; none uses our channels
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    for package in ("lookhere_cli", "lookhere_eval", "lookhere_services"):
+        logging.getLogger(package).setLevel(logging.INFO)
