@@ -1,4 +1,4 @@
-"""Linear and norm layers over plain tensors, each on the fastest kernel for its hardware."""
+"""Linear, norm and attention layers over plain tensors, each on the fastest kernel for its hardware."""
 
 import functools
 from dataclasses import dataclass
@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+# Attention takes a few heads at a time, so that their scores stay in the processor's cache.
+_SCORES_IN_CACHE = 1_400_000
 
 
 class Linear:
@@ -35,6 +38,20 @@ class Norm:
 
     def __call__(self, x: Tensor) -> Tensor:
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.epsilon)
+
+
+def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    """Unmasked attention over many keys; each is (batch, heads, tokens, head width)."""
+    if queries.is_cuda or queries.dtype != torch.bfloat16 or torch.cpu._is_amx_tile_supported():
+        return F.scaled_dot_product_attention(queries, keys, values)
+    # Without AMX, torch's fused kernel takes three times as long in bf16 as two plain products.
+    scaled = queries * queries.shape[-1] ** -0.5
+    context = queries.new_empty(queries.shape)
+    heads = max(_SCORES_IN_CACHE // (queries.shape[2] * keys.shape[2]), 1)
+    parts = (each.flatten(0, 1).contiguous().split(heads) for each in (scaled, keys, values))
+    for q, k, v, out in zip(*parts, context.flatten(0, 1).split(heads), strict=True):
+        torch.bmm(torch.bmm(q, k.mT).softmax(-1), v, out=out)
+    return context
 
 
 def _packing_pays(weight: Tensor, rows: int) -> bool:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
+
+from lookhere_services.blip.layers import attention
 
 
 class SharedAttention:
@@ -21,9 +22,9 @@ class SharedAttention:
         self._counts = [count for _, count in runs]
 
     def attend(self, layer: int, queries: Tensor) -> Tensor:
-        """Plain fused attention: (rows, tokens, heads, head width) to the same shape."""
+        """Unforced attention: (rows, tokens, heads, head width) to the same shape."""
         contexts = [
-            F.scaled_dot_product_attention(part[None], pair[:1], pair[1:])[0]
+            attention(part[None], pair[:1], pair[1:])[0]
             for part, pair in self._by_image(layer, queries.permute(2, 0, 1, 3))
         ]
         return _joined(contexts, queries.shape[1]).permute(1, 2, 0, 3)

@@ -81,7 +81,9 @@ class TextStack:
 
     def new_cache(self, rows: int, capacity: int) -> SelfAttentionCache:
         shape = (len(self.layers), rows, 2, self.heads, capacity, self.words.shape[1] // self.heads)
-        return SelfAttentionCache(self.words.new_empty(shape))
+        # On a CPU, attention over a few tokens takes less than half as long in fp32 as in bf16.
+        dtype = self.words.dtype if self.words.is_cuda else torch.float32
+        return SelfAttentionCache(self.words.new_empty(shape, dtype=dtype))
 
     def encode(self, tokens: Tensor, is_word: Tensor, cross: CrossAttend) -> Tensor:
         """Read padded (rows, tokens) in both directions; `is_word` is false on the padding."""
@@ -102,9 +104,9 @@ class TextStack:
             if index == len(self.layers) - 1:  # nothing reads the earlier tokens' final states
                 x, qkv = x[:, -1:], qkv[:, :, :, -1:]
             context = F.scaled_dot_product_attention(
-                qkv[:, 0], keys, values, is_causal=x.shape[1] > 1
+                qkv[:, 0].to(keys.dtype), keys, values, is_causal=x.shape[1] > 1
             )
-            x = self._finish(index, x, context, cross)
+            x = self._finish(index, x, context.to(x.dtype), cross)
         cache.length = end
         return x[:, -1]
 

@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
 from lookhere.images import load_image
 from lookhere_services.blip.checkpoint import Checkpoint
+from lookhere_services.blip.layers import attention
 
 # A sink's norm is under this share of the image's 90th percentile.
 _SINK_NORM = 0.75
@@ -29,7 +29,7 @@ class _Block:
 
     def __call__(self, x: Tensor) -> Tensor:
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1))
-        context = F.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4))
+        context = attention(*qkv.permute(2, 0, 3, 1, 4))
         x = self.output(context.transpose(1, 2).flatten(2)).add_(x)
         return self.contract(self.expand.then_gelu(self.mlp_norm(x))).add_(x)
 

@@ -1,0 +1,1 @@
+"""Measurements of speed, scale and endurance. docs/speed.md says how to run them."""
