@@ -16,11 +16,11 @@ from lookhere.queries import Query
 from lookhere.regions import Box, Region, Size, WholeImage
 from lookhere.render import picture, summed_attention
 from lookhere.results import Answer, Caption
+from lookhere.scores.vqa_accuracy import answer_type
 from lookhere.targets import Target
 from lookhere_eval import sampling
 from lookhere_eval.journal import Record
 from lookhere_eval.metrics.naming import Namer
-from lookhere_eval.metrics.vqa_accuracy import answer_type
 from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM
 from lookhere_eval.report.gallery import jpeg
 from lookhere_eval.services import Services

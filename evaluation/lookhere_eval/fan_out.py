@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from lookhere.datasets import Sample
-from lookhere.errors import InvalidInput, LookhereError, Unavailable
-from lookhere.images import image_payload, image_size
+from lookhere.errors import InvalidInput, LookhereError, Unavailable, attempt
+from lookhere.images import image_size, read_image_file
 from lookhere.regions import Size
 from lookhere.results import ModelInfo
 from lookhere_eval.journal import Record
@@ -100,7 +100,7 @@ def fan_out(
                 yield outcome
 
         for batch, actor in zip(batches, itertools.cycle(workers)):
-            loaded = [(sample, _read(sample)) for sample in batch]
+            loaded = [(sample, attempt(read_image_file, sample.path)) for sample in batch]
             if len(window) == _BATCHES_PER_WORKER * len(workers):
                 yield from oldest()
             window.append(actor.process.remote(loaded))
@@ -120,10 +120,3 @@ def checked_size(sample: Sample, image: bytes) -> Size:
             f"{sample.size[0]} x {sample.size[1]}{turned}",
         )
     return size
-
-
-def _read(sample: Sample) -> Any:
-    try:
-        return image_payload(sample.path)
-    except InvalidInput as error:
-        return error

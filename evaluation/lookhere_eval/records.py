@@ -11,7 +11,8 @@ from pathlib import Path
 
 from lookhere.datasets.samples import Id, id_text
 from lookhere.errors import InvalidInput
-from lookhere_eval.journal import Record, read_lines, read_manifest
+from lookhere.stored_files import read_versioned
+from lookhere_eval.journal import Record, read_lines
 
 FORMAT_VERSION = 1
 
@@ -90,7 +91,7 @@ class RunFolder:
         for path in (self.manifest_path, self.records_path):
             if not path.is_file():
                 raise InvalidInput("run", f"{self.path} is no run folder: it has no {path.name}")
-        return read_manifest(self.manifest_path, FORMAT_VERSION)
+        return read_versioned(self.manifest_path, FORMAT_VERSION)
 
     def images(self) -> Iterator[ImageRecords]:
         """The finished images, one at a time."""

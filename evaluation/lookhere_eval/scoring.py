@@ -6,8 +6,8 @@ from typing import Any
 
 from lookhere.datasets.samples import id_text
 from lookhere.errors import InvalidInput
+from lookhere.scores.fluency import Corpus
 from lookhere_eval.journal import Record
-from lookhere_eval.metrics.fluency import Corpus
 from lookhere_eval.records import ImageRecords, RunFolder
 from lookhere_eval.steering_scores import SteeringScorer
 from lookhere_eval.study_scores import StudyScorer

@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from functools import lru_cache
 
+from lookhere.scores.fluency import Corpus, References, bleu
+from lookhere.scores.vqa_accuracy import accuracy
 from lookhere.text import words
 from lookhere_eval.journal import Record
 from lookhere_eval.metrics.controllability import accepted_entries, mentions
-from lookhere_eval.metrics.fluency import Corpus, References, bleu
 from lookhere_eval.metrics.naming import Namer, repeats
 from lookhere_eval.metrics.usefulness import overlaps
-from lookhere_eval.metrics.vqa_accuracy import accuracy
 from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM, ImageRecords
 from lookhere_eval.tally import Key, Statistic, Tally
 

@@ -9,7 +9,8 @@ import torch
 from lookhere.errors import InvalidInput
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
+_OMP_PAUSE_SOFT = 1  # from omp.h
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class Hardware:
     @property
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
+
+    def autocast(self) -> torch.autocast:
+        """For networks whose weights stay in fp32."""
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
@@ -63,4 +68,15 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.malloc_trim(0)  # first give back what loading left behind
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
+        libc.mallopt(_M_ARENA_MAX, 1)  # other threads' arenas would ignore that threshold
+
+
+def release_compute_threads() -> None:
+    """End the OpenMP team that loading started on this thread, before another thread computes.
+
+    With more team threads than cores, even idle ones, libgomp sleeps between operations where
+    it would spin, and a decoding step is hundreds of short operations.
+    """
+    if pause := getattr(ctypes.CDLL(None), "omp_pause_resource_all", None):
+        pause(_OMP_PAUSE_SOFT)

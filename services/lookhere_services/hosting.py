@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from lookhere_services.captioning.servicer import CaptionServicer
-from lookhere_services.hardware import reuse_freed_memory
+from lookhere_services.hardware import release_compute_threads, reuse_freed_memory
 from lookhere_services.registry import (
     DEFAULT_ANSWERER,
     DEFAULT_CAPTIONER,
@@ -41,4 +41,5 @@ def host_models(
         logger.info("Loaded %s, %s on %s", info.name, info.precision, info.device)
         builders.append(partial(servicer, engine, options=options))
     reuse_freed_memory()
+    release_compute_threads()
     return lambda batcher: [build(batcher) for build in builders]

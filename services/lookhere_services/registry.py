@@ -12,9 +12,12 @@ from lookhere.backends import Answerer, Captioner
 from lookhere.errors import InvalidInput
 from lookhere_services.captioning.blip import BlipCaptioner
 from lookhere_services.captioning.engine import CaptionEngine, HostedCaptioner
+from lookhere_services.captioning.show_attend_tell import ShowAttendTellCaptioner
 from lookhere_services.hardware import Hardware
+from lookhere_services.study.checkpoint import DESCRIPTION
 from lookhere_services.vqa.blip import BlipAnswerer
 from lookhere_services.vqa.engine import AnswerEngine, HostedAnswerer
+from lookhere_services.vqa.hiecoatt import HieCoAttAnswerer
 
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
 DEFAULT_ANSWERER = "Salesforce/blip-vqa-base"
@@ -34,6 +37,8 @@ def load_captioner(
     name, hardware = os.fspath(model or DEFAULT_CAPTIONER), Hardware.choose(device, precision)
     if backend := _user_backend(name, Captioner, hardware):
         return HostedCaptioner(backend)
+    if (folder := Path(name).expanduser()).joinpath(DESCRIPTION).exists():
+        return ShowAttendTellCaptioner(folder, hardware)
     return BlipCaptioner(name, hardware)
 
 
@@ -44,6 +49,8 @@ def load_answerer(
     name, hardware = os.fspath(model or DEFAULT_ANSWERER), Hardware.choose(device, precision)
     if backend := _user_backend(name, Answerer, hardware):
         return HostedAnswerer(backend)
+    if (folder := Path(name).expanduser()).joinpath(DESCRIPTION).exists():
+        return HieCoAttAnswerer(folder, hardware)
     return BlipAnswerer(name, hardware)
 
 

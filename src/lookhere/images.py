@@ -49,10 +49,16 @@ def image_payload(source: ImageSource) -> bytes | ImageKey:
         return source
     if isinstance(source, Image.Image):
         return encode_png(_to_rgb(ImageOps.exif_transpose(source)))
+    return read_image_file(Path(source))
+
+
+def read_image_file(path: Path) -> bytes:
     try:
-        return Path(source).read_bytes()
+        return path.read_bytes()
     except OSError as error:
-        raise InvalidInput("image", f"cannot read {source}: {error.strerror}") from error
+        raise InvalidInput("image", f"cannot read {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InvalidInput("image", f"{str(path)!r} is no file name: {error}") from error
 
 
 def encode_png(image: Image.Image) -> bytes:

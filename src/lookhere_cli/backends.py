@@ -13,9 +13,13 @@ if TYPE_CHECKING:
 CAPTIONER, VQA = "captioner", "vqa"
 
 
-def add_runtime_arguments(flags: Flags) -> None:
+def add_hardware_arguments(flags: Flags) -> None:
     add_setting(flags, "--device", "auto, cpu, cuda or cuda:N", "auto")
     add_setting(flags, "--precision", "auto, fp32 or bf16", "auto")
+
+
+def add_runtime_arguments(flags: Flags) -> None:
+    add_hardware_arguments(flags)
     add_setting(flags, "--redis", "also cache image features in this Redis", metavar="URL")
     add_setting(flags, "--cache-mb", "each in-memory feature cache's size", 128, type=whole(0))
 

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from lookhere_cli import bulk, report, steering
-from lookhere_cli.flags import whole
+from lookhere_cli.flags import real, whole
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--crop-margin",
-        type=float,
+        type=real(0, 10),
         default=0,
         metavar="SHARE",
         help="crop those boxes again, grown on each side by this share, such as 0.25",
@@ -31,7 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lookhere.checks import check_number
     from lookhere_eval.evaluate import check_dataset, evaluate
     from lookhere_eval.settings import Options
 
@@ -44,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
         like.steering,
         like.decoding,
         arguments.crops,
-        check_number("crop-margin", arguments.crop_margin, 0, 10),
+        arguments.crop_margin,
     )
     dataset = bulk.dataset(arguments)
     check_dataset(dataset, options)

@@ -31,6 +31,19 @@ def whole(low: int, high: float = math.inf) -> Callable[[str], int]:
     return parse
 
 
+def real(low: float, high: float) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            value = float(text)
+        except ValueError:
+            value = math.nan
+        if not low <= value <= high:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {low} to {high}")
+        return value
+
+    return parse
+
+
 def numbers(names: str) -> Callable[[str], list[float]]:
     """Parses as many comma-separated numbers as `names`, such as "X,Y", has parts."""
 

@@ -11,9 +11,10 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from lookhere.errors import InvalidInput, LookhereError
-from lookhere_cli import annotate, ask, caption, check, demo, evaluate, report, serve
+from lookhere_cli import annotate, ask, caption, check, demo, evaluate, report, serve, train
 
-_COMMANDS = (demo, caption, ask, annotate, evaluate, report, serve, check)
+_COMMANDS = (demo, caption, ask, annotate, evaluate, report, serve, train, check)
+_EXTRAS = {"timm": "train", "model_archiver": "torchserve"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -51,7 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("lookhere:", " ".join(str(error).split()), file=sys.stderr)
         return 2 if isinstance(error, InvalidInput) else 1
     except ModuleNotFoundError as error:
-        print(f"lookhere: this needs {error.name}; install lookhere in full", file=sys.stderr)
+        extra = _EXTRAS.get(error.name or "")
+        remedy = f"with its [{extra}] extra" if extra else "in full"
+        print(f"lookhere: this needs {error.name}; install lookhere {remedy}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("lookhere: interrupted", file=sys.stderr)

@@ -18,10 +18,9 @@ def add_argument(parser: argparse.ArgumentParser, help: str) -> None:
 
 def read(path: Path) -> tuple[bytes, "Image", tuple[int, int]]:
     """The file, a copy to draw on, and its upright size. A bad file fails before a model loads."""
-    from lookhere.images import image_payload, image_size, load_image
+    from lookhere.images import image_size, load_image, read_image_file
 
-    data = image_payload(path)
-    assert isinstance(data, bytes)
+    data = read_image_file(path)
     try:
         return data, load_image(data, enough=512), image_size(data)
     except InvalidInput as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from lookhere_eval.journal import write_atomically
+from lookhere.stored_files import write_atomically
 from lookhere_eval.records import RunFolder
 from lookhere_eval.report.comparison import comparison
 from lookhere_eval.report.gallery import data_url, example

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from lookhere_services.blip.layers import Linear, Norm
 from lookhere_services.hardware import Hardware
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
+_WHOLE_COPY = ("config.json", "preprocessor_config.json", "tokenizer.json", "model.safetensors")
 
 
 class Checkpoint:
@@ -40,7 +42,7 @@ class Checkpoint:
         self._files = {key: path for path in files for key in _tensor_names(path)}
         settings = json.dumps([self.config, self.preprocessing], sort_keys=True)
         self.digest = hashlib.sha256(" ".join([settings, *map(_hash, files)]).encode()).hexdigest()
-        self.revision = f"sha256:{self.digest[:16]}" if is_local else self.folder.name
+        self.revision = None if is_local else self.folder.name
 
     def __contains__(self, key: str) -> bool:
         return key in self._files
@@ -87,6 +89,12 @@ def _download(name: str) -> Path:
     if name.startswith((".", "/", "~")):
         raise InvalidInput("model", f"there is no folder {name}")
     wanted = ["*.json", "model*.safetensors", "vocab.txt"]
+    # A whole copy in the cache is used as it is: a start needs no network, and a model cannot
+    # change between a run and its resumption.
+    with suppress(OSError, ValueError):
+        cached = Path(snapshot_download(name, allow_patterns=wanted, local_files_only=True))
+        if all((cached / each).exists() for each in _WHOLE_COPY):
+            return cached
     try:
         return Path(snapshot_download(name, allow_patterns=wanted))
     except Exception as error:  # the hub's errors and its HTTP client's share no base class

@@ -1,0 +1,1 @@
+"""Scores that both training and evaluation use."""
