@@ -21,7 +21,7 @@ from lookhere_eval.sampling import draw_crops
 from lookhere_eval.services import Addresses, Services
 from lookhere_eval.settings import Options, resolve
 
-_EXAMPLES = 8
+_EXAMPLES = 12
 
 
 def check_dataset(dataset: Dataset, options: Options) -> None:

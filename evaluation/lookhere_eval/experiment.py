@@ -11,10 +11,10 @@ from lookhere.datasets import Annotation, Question, Sample
 from lookhere.datasets.samples import id_text
 from lookhere.errors import InvalidInput
 from lookhere.geometry import box_coverage, thesis_cells
-from lookhere.images import load_image
+from lookhere.images import encode_jpeg, load_image
 from lookhere.queries import Query
 from lookhere.regions import Box, Region, Size, WholeImage
-from lookhere.render import picture, summed_attention
+from lookhere.render import picture
 from lookhere.results import Answer, Caption
 from lookhere.scores.vqa_accuracy import answer_type
 from lookhere.targets import Target
@@ -22,11 +22,11 @@ from lookhere_eval import sampling
 from lookhere_eval.journal import Record
 from lookhere_eval.metrics.naming import Namer
 from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM
-from lookhere_eval.report.gallery import jpeg
 from lookhere_eval.services import Services
 from lookhere_eval.settings import Settings
+from lookhere_eval.stored_attention import pack_attention
 
-_EXAMPLE_BOXES, _EXAMPLE_QUESTIONS = 3, 1
+_EXAMPLE_BOXES = 3
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class _Trial:
             self._write_caption(labels, result)
         self._caption_crops(boxes)
         if self._is_example:
-            photo = jpeg(picture(load_image(self.image, enough=512)))
+            photo = encode_jpeg(picture(load_image(self.image, enough=512)))
             self._write("example", jpeg=base64.b64encode(photo).decode())
         categories = sorted({each.category for each in self.sample.annotations if each.category})
         self._write(
@@ -148,6 +148,8 @@ class _Trial:
     def _plan_questions(self, questions: Sequence[Question]) -> None:
         settings = self.experiment.settings
         answered = self._answer(questions)
+        # No caption could hold "yes", so such a question would make a poor example.
+        example = next((q for q, _ in answered if _answer_type(q) in ("other", None)), None)
         for index, (question, answer) in enumerate(answered):
             other = answered[(index + 1) % len(answered)][0]
             kind = _answer_type(question)
@@ -165,7 +167,7 @@ class _Trial:
                 on_object=self._attention_on_object(question, answer),
             )
             for level in settings.levels if kind == "other" else settings.levels[-1:]:
-                shown = index < _EXAMPLE_QUESTIONS and level == settings.levels[-1]
+                shown = question is example and level == settings.levels[-1]
                 for policy in settings.question_policies:
                     region = answer.attention[level]
                     self._want(STEERED, region, policy, shown, id=question.id, level=level)
@@ -241,18 +243,13 @@ class _Trial:
         if isinstance(result, InvalidInput):
             self._write("error", **labels, error=str(result))
             return
-        attention = summed_attention(result)
         self._write(
             "caption",
             **labels,
             text=result.text,
             log_probability=round(result.log_probability, 4),
             cut_off=result.cut_off,
-            **(
-                {}
-                if attention is None
-                else {"attention": attention.astype(float).round(5).tolist()}
-            ),
+            **({"attention": pack_attention(result)} if result.words else {}),
         )
 
     def _write(self, kind: str, **fields: Any) -> None:

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from lookhere.datasets import Sample
+from lookhere.datasets.reframing import size_mismatch
 from lookhere.errors import InvalidInput, LookhereError, Unavailable, attempt
-from lookhere.images import image_size, read_image_file
+from lookhere.images import image_size
 from lookhere.regions import Size
 from lookhere.results import ModelInfo
 from lookhere_eval.journal import Record
@@ -36,7 +37,7 @@ class Job(Protocol):
 
 @dataclass(frozen=True)
 class Spread:
-    """Up to `2 * workers * batch_size` images are in flight. No `ray` address starts a private one."""
+    """Up to `2 * workers * batch_size` images are in flight. With no `ray`, it starts its own."""
 
     ray: str | None = None
     workers: int = 2
@@ -100,7 +101,7 @@ def fan_out(
                 yield outcome
 
         for batch, actor in zip(batches, itertools.cycle(workers)):
-            loaded = [(sample, attempt(read_image_file, sample.path)) for sample in batch]
+            loaded = [(sample, attempt(sample.read)) for sample in batch]
             if len(window) == _BATCHES_PER_WORKER * len(workers):
                 yield from oldest()
             window.append(actor.process.remote(loaded))
@@ -112,11 +113,5 @@ def checked_size(sample: Sample, image: bytes) -> Size:
     """The image's upright size, which must be the one that its boxes were drawn on."""
     size = image_size(image)
     if sample.annotations and sample.size not in (None, size):
-        assert sample.size
-        turned = "; were its boxes drawn before EXIF rotation?" if sample.size == size[::-1] else ""
-        raise InvalidInput(
-            "image",
-            f"{sample.path.name} is {size[0]} x {size[1]}, but its record says "
-            f"{sample.size[0]} x {sample.size[1]}{turned}",
-        )
+        raise size_mismatch(sample, size, "; if it is turned by EXIF, try --frame stored")
     return size

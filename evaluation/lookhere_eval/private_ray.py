@@ -15,6 +15,7 @@ import logging
 import os
 import secrets
 import signal
+import socket
 import sys
 import tempfile
 import threading
@@ -90,6 +91,7 @@ def _private() -> Iterator[None]:
 def _joined(address: str) -> Iterator[None]:
     if address == "local":
         raise InvalidInput("ray", "'local' would start Ray with its defaults; leave --ray out")
+    _check_reachable(address)
     with _environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}), _connection():
         import ray
 
@@ -99,6 +101,19 @@ def _joined(address: str) -> Iterator[None]:
             reason = (str(error).splitlines() or [type(error).__name__])[0]
             raise Unavailable(f"cannot join the Ray cluster at {address}: {reason}") from error
         yield
+
+
+def _check_reachable(address: str) -> None:
+    """Ray would go on trying a wrong address for minutes."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if address == "auto":
+        return
+    if not (host and port.isdecimal() and int(port) < 2**16) or "/" in host:
+        raise InvalidInput("ray", f"{address!r} is not auto or the head's host:port (often 6379)")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except OSError as error:
+        raise Unavailable(f"cannot reach a Ray cluster at {address}: {error}") from error
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from lookhere.channels import Endpoint
 from lookhere.errors import InvalidInput, Overloaded, Unavailable
 from lookhere.limits import LIMITS
 from lookhere.queries import Query
@@ -25,9 +26,10 @@ _ITEMS_PER_CALL = LIMITS.max_items // 2
 class Addresses:
     """`patience` is how many seconds a service may stay away before a run gives up."""
 
-    captioner: str
-    vqa: str | None = None
+    captioner: str | Endpoint
+    vqa: str | Endpoint | None = None
     patience: float = 60
+    no_store: bool = False
 
 
 class Services:
@@ -35,6 +37,7 @@ class Services:
 
     def __init__(self, addresses: Addresses) -> None:
         options: dict[str, Any] = {"timeout": _TIMEOUT_SECONDS, "bulk": True}
+        options["no_store"] = addresses.no_store
         self._patience = addresses.patience
         self._captioner = RemoteCaptioner(addresses.captioner, **options)
         self._vqa = RemoteAnswerer(addresses.vqa, **options) if addresses.vqa else None

@@ -22,7 +22,7 @@ from lookhere_services.vqa.hiecoatt import HieCoAttAnswerer
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
 DEFAULT_ANSWERER = "Salesforce/blip-vqa-base"
 
-_IMPORT_PATH = re.compile(r"([A-Za-z_][\w.]*):([A-Za-z_]\w*)")
+_IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 
 Model = str | os.PathLike[str] | None
 
@@ -54,14 +54,19 @@ def load_answerer(
     return BlipAnswerer(name, hardware)
 
 
+def is_import_path(name: str) -> bool:
+    return bool(_IMPORT_PATH.fullmatch(name)) and not Path(name).is_dir()
+
+
 def _user_backend(name: str, protocol: type, hardware: Hardware) -> Any:
-    if not (match := _IMPORT_PATH.fullmatch(name)) or Path(name).is_dir():
+    if not is_import_path(name):
         return None
+    module, _, attribute = name.partition(":")
     # An installed command does not see the current folder. Last, so that it shadows nothing.
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     try:
-        factory = getattr(importlib.import_module(match[1]), match[2])
+        factory = getattr(importlib.import_module(module), attribute)
     except (ImportError, AttributeError) as error:
         raise InvalidInput("model", f"cannot import {name}: {error}") from error
     offered = {"device": str(hardware.device), "precision": hardware.precision}

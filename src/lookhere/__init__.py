@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         LimitExceeded,
         LookhereError,
         Overloaded,
+        Unauthenticated,
         Unavailable,
     )
     from lookhere.images import ImageKey, load_image
@@ -39,7 +40,8 @@ __all__ = [
     "Captioner", "Client", "Decoding", "FocusedAnswer", "ImageKey", "ImageNotCached",
     "InvalidInput", "LimitExceeded", "LookhereError", "Mask", "ModelInfo", "Overloaded", "Point",
     "Policy", "Query", "Receipt", "Region", "RemoteAnswerer", "RemoteCaptioner", "Reply",
-    "Steering", "Target", "Unavailable", "WholeImage", "WordAttention", "load_image",
+    "Steering", "Target", "Unauthenticated", "Unavailable", "WholeImage", "WordAttention",
+    "load_image",
 ]  # fmt: skip
 
 # Lightest first. Loading on use keeps NumPy and gRPC out of `lookhere --help`.

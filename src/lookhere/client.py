@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
-from lookhere.channels import CHANNEL_OPTIONS, checked_address
+from lookhere.channels import Endpoint, Tls
 from lookhere.errors import InvalidInput
 from lookhere.geometry import focus_box
 from lookhere.images import ImageSource, image_payload
@@ -29,18 +29,22 @@ class Client:
 
     An image is a path, a file's bytes, a Pillow image, or an earlier reply's `receipt.image_key`.
     `bulk` calls wait behind interactive ones; `no_store` keeps images out of every cache.
+    `tls` is True, or the PEM file of the authority to trust.
     """
 
     def __init__(
         self,
-        captioner: str | None = None,
-        vqa: str | None = None,
+        captioner: str | Endpoint | None = None,
+        vqa: str | Endpoint | None = None,
         *,
+        token: str | None = None,
+        tls: Tls = False,
         timeout: float = DEFAULT_TIMEOUT,
         bulk: bool = False,
         no_store: bool = False,
     ) -> None:
         options: dict[str, Any] = {"timeout": timeout, "bulk": bulk, "no_store": no_store}
+        options |= {"token": token, "tls": tls}
         self._captioner = RemoteCaptioner(captioner, **options) if captioner else None
         self._vqa = RemoteAnswerer(vqa, **options) if vqa else None
 
@@ -65,7 +69,7 @@ class Client:
         """Answer, then caption where the answer looked, with the policy and options of `like`."""
         payload = image_payload(image)
         answer = self.answer(payload, [question])[0]
-        return _focused(answer, level, self.caption(payload, [_target(answer, level, like)]))
+        return focused(answer, level, self.caption(payload, [steered_by(answer, level, like)]))
 
     def close(self) -> None:
         for service in (self._captioner, self._vqa):
@@ -84,15 +88,17 @@ class AsyncClient:
 
     def __init__(
         self,
-        captioner: str | None = None,
-        vqa: str | None = None,
+        captioner: str | Endpoint | None = None,
+        vqa: str | Endpoint | None = None,
         *,
+        token: str | None = None,
+        tls: Tls = False,
         timeout: float = DEFAULT_TIMEOUT,
         bulk: bool = False,
         no_store: bool = False,
     ) -> None:
         given = {"captioner": captioner, "vqa": vqa}
-        self._addresses = {name: checked_address(name, at) for name, at in given.items() if at}
+        self._endpoints = {n: Endpoint.of(at, token, tls, n) for n, at in given.items() if at}
         self._channels: dict[str, grpc.aio.Channel] = {}
         self._timeout = timeout
         self._flags = bulk, no_store
@@ -121,7 +127,9 @@ class AsyncClient:
     ) -> FocusedAnswer:
         payload = await asyncio.to_thread(image_payload, image)
         answer = (await self.answer(payload, [question]))[0]
-        return _focused(answer, level, await self.caption(payload, [_target(answer, level, like)]))
+        return focused(
+            answer, level, await self.caption(payload, [steered_by(answer, level, like)])
+        )
 
     async def close(self) -> None:
         while self._channels:
@@ -136,15 +144,15 @@ class AsyncClient:
     def _channel(self, name: str) -> grpc.aio.Channel:
         # Opened on first use, since a channel belongs to the event loop that is running.
         if name not in self._channels:
-            address = _required(name, self._addresses.get(name))
-            self._channels[name] = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+            self._channels[name] = _required(name, self._endpoints.get(name)).open(grpc.aio)
         return self._channels[name]
 
     async def _call(self, name: str, method: Any, request: Any) -> Any:
+        endpoint = self._endpoints[name]
         try:
-            return await method(request, timeout=self._timeout)
+            return await method(request, timeout=self._timeout, metadata=endpoint.metadata)
         except grpc.RpcError as failure:
-            raise error_of(failure, self._addresses[name]) from None
+            raise error_of(failure, endpoint.address) from None
 
 
 def _required(name: str, service: Service | None) -> Service:
@@ -153,13 +161,13 @@ def _required(name: str, service: Service | None) -> Service:
     return service
 
 
-def _target(answer: Answer, level: str, like: Target | None) -> Target:
+def steered_by(answer: Answer, level: str, like: Target | None) -> Target:
     if level not in answer.attention:
         raise InvalidInput("level", f"{level!r} is not one of {', '.join(answer.attention)}")
     return replace(like or Target(), regions=[answer.attention[level]])
 
 
-def _focused(answer: Answer, level: str, captions: Reply[Caption]) -> FocusedAnswer:
+def focused(answer: Answer, level: str, captions: Reply[Caption]) -> FocusedAnswer:
     attention = answer.attention[level]
     box = focus_box(attention, captions.receipt.image_size)
     return FocusedAnswer(

@@ -42,6 +42,12 @@ class ImageNotCached(LookhereError):
     reason = "IMAGE_NOT_CACHED"
 
 
+class Unauthenticated(LookhereError):
+    """A service wants a bearer token, or another one."""
+
+    reason = "UNAUTHENTICATED"
+
+
 class Unavailable(LookhereError):
     """A service did not answer. The same call may succeed later."""
 

@@ -22,6 +22,7 @@ SUFFIXES = frozenset(
 )
 # Named, because Pillow would hand some other formats (EPS) to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
+_ORIENTATION = ExifTags.Base.Orientation
 _QUARTER_TURNS = (5, 6, 7, 8)
 
 
@@ -67,10 +68,24 @@ def encode_png(image: Image.Image) -> bytes:
     return buffer.getvalue()
 
 
+def encode_jpeg(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=85)
+    return buffer.getvalue()
+
+
+def image_orientation(data: bytes) -> int:
+    """The EXIF orientation, 1 to 8, that turns the stored pixels upright."""
+    with _opened(data) as image:
+        # The HEIC reader turns the pixels itself, and moves the tag.
+        tag = image.info.get("original_orientation") or image.getexif().get(_ORIENTATION)
+        return int(tag) if tag in range(1, 9) else 1
+
+
 def image_size(data: bytes) -> tuple[int, int]:
     """Upright (width, height), from the header."""
     with _opened(data) as image:
-        turned = image.getexif().get(ExifTags.Base.Orientation) in _QUARTER_TURNS
+        turned = image.getexif().get(_ORIENTATION) in _QUARTER_TURNS
         # Pillow's TIFF reader already reports the upright size.
         return image.size[::-1] if turned and image.format != "TIFF" else image.size
 

@@ -1,5 +1,6 @@
 """A question put to an answerer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lookhere.checks import check_text, check_whole
@@ -17,3 +18,8 @@ class Query:
             raise InvalidInput("text", "the question is empty")
         check_limit("text", len(self.text), LIMITS.max_text_characters, "characters")
         check_whole("alternatives", self.alternatives, 0, LIMITS.max_beams - 1)
+
+
+def as_questions(questions: Sequence[Query | str] | Query) -> Sequence[Query | str]:
+    """A bare string is one question, not a list of letters."""
+    return [questions] if isinstance(questions, Query | str) else questions

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import grpc
 
-from lookhere.channels import CHANNEL_OPTIONS, checked_address
+from lookhere.channels import Endpoint, Tls
 from lookhere.images import ImageSource, image_payload
 from lookhere.queries import Query
 from lookhere.regions import Region
@@ -26,16 +26,18 @@ class _Remote:
 
     def __init__(
         self,
-        address: str,
+        address: str | Endpoint,
         *,
+        token: str | None = None,
+        tls: Tls = False,
         timeout: float = DEFAULT_TIMEOUT,
         bulk: bool = False,
         no_store: bool = False,
     ) -> None:
-        self._address = checked_address("address", address)
+        self._endpoint = Endpoint.of(address, token, tls)
         self._timeout = timeout
         self._flags = bulk, no_store
-        self._channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+        self._channel = self._endpoint.open()
 
     def close(self) -> None:
         self._channel.close()
@@ -48,9 +50,10 @@ class _Remote:
 
     def _call(self, method: Any, request: Any, longest: float = float("inf")) -> Any:
         try:
-            return method(request, timeout=min(self._timeout, longest))
+            timeout = min(self._timeout, longest)
+            return method(request, timeout=timeout, metadata=self._endpoint.metadata)
         except grpc.RpcError as failure:
-            raise error_of(failure, self._address) from None
+            raise error_of(failure, self._endpoint.address) from None
 
 
 class RemoteCaptioner(_Remote):

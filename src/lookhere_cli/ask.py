@@ -20,15 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from dataclasses import asdict
 
-    from lookhere import Client, Query
+    from lookhere import Query
     from lookhere.render import contact_sheet, picture
 
     question, like = Query(arguments.question), steering.template(arguments)
     data, photo, size = pictures.read(arguments.image)
-    with (
-        backends.addresses(arguments, backends.CAPTIONER, backends.VQA) as at,
-        Client(at[backends.CAPTIONER], at[backends.VQA]) as client,
-    ):
+    with backends.client(arguments, backends.CAPTIONER, backends.VQA) as client:
         result = client.ask(data, question, level=arguments.level, like=like)
     box = [round(value, 1) for value in result.box.xywh]
     if arguments.json:

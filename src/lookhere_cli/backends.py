@@ -3,14 +3,19 @@
 import argparse
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lookhere_cli.flags import Flags, add_setting, whole
+from lookhere_cli.flags import Flags, add_setting, add_switch, whole
 
 if TYPE_CHECKING:
     from lookhere_services.runtime.server import Services
 
+    from lookhere import Client
+    from lookhere.channels import Endpoint
+
 CAPTIONER, VQA = "captioner", "vqa"
+_WEEK = 7 * 24 * 3600
 
 
 def add_hardware_arguments(flags: Flags) -> None:
@@ -18,10 +23,15 @@ def add_hardware_arguments(flags: Flags) -> None:
     add_setting(flags, "--precision", "auto, fp32 or bf16", "auto")
 
 
-def add_runtime_arguments(flags: Flags) -> None:
-    add_hardware_arguments(flags)
-    add_setting(flags, "--redis", "also cache image features in this Redis", metavar="URL")
-    add_setting(flags, "--cache-mb", "each in-memory feature cache's size", 128, type=whole(0))
+def add_model_arguments(flags: Flags, vqa: bool = True) -> None:
+    add_setting(flags, "--model", "a hub name, a folder or module:Class")
+    if vqa:
+        add_setting(flags, "--vqa-model", "the VQA model, in the same forms")
+
+
+def add_tls_arguments(flags: Flags) -> None:
+    add_switch(flags, "--tls", "reach services over TLS")
+    add_setting(flags, "--tls-ca", "the same, trusting this PEM file", type=Path, metavar="FILE")
 
 
 def add_arguments(parser: argparse.ArgumentParser, vqa: bool = True) -> None:
@@ -29,36 +39,63 @@ def add_arguments(parser: argparse.ArgumentParser, vqa: bool = True) -> None:
         "services", "Without an address, that service is started here and stopped afterwards."
     )
     add_setting(flags, "--captioner", "a running captioner", metavar="HOST:PORT")
-    add_setting(flags, "--model", "the captioner: a hub name, a folder or module:Class")
     if vqa:
         add_setting(flags, "--vqa", "a running VQA service", metavar="HOST:PORT")
-        add_setting(flags, "--vqa-model", "the VQA model, in the same forms")
-    add_runtime_arguments(flags)
+    add_setting(flags, "--token", "the bearer token; as a variable, `ps` does not show it")
+    add_tls_arguments(flags)
+    add_switch(flags, "--no-store", "keep images out of every cache")
+    add_model_arguments(flags, vqa)
+    add_hardware_arguments(flags)
+    add_setting(flags, "--redis", "also cache image features in this Redis", metavar="URL")
+    add_setting(flags, "--cache-mb", "each in-memory feature cache's size", 128, type=whole(0))
+    add_setting(
+        flags, "--cache-ttl", "how long features stay", _WEEK, type=whole(1), metavar="SECONDS"
+    )
 
 
 @contextmanager
-def addresses(arguments: argparse.Namespace, *roles: str) -> Iterator[dict[str, str]]:
-    """An address for each role."""
-    from lookhere.channels import checked_address
+def addresses(arguments: argparse.Namespace, *roles: str) -> Iterator[dict[str, "Endpoint"]]:
+    """A way to each role."""
+    from lookhere.channels import Endpoint
 
-    given = {role: checked_address(role, at) for role in roles if (at := getattr(arguments, role))}
+    given = {
+        role: Endpoint.of(at, arguments.token, arguments.tls_ca or arguments.tls, role)
+        for role in roles
+        if (at := getattr(arguments, role))
+    }
     local = [role for role in roles if role not in given]
     if not local:
         yield given
         return
+    import secrets
+
     from lookhere_services.runtime.server import serving_in_background
 
-    models = [(role, arguments.vqa_model if role == VQA else arguments.model) for role in local]
     # The command bounds its own load, so its private server need not refuse any.
-    with serving_in_background(load_services(arguments, models, max_queue=4096)) as address:
-        yield given | dict.fromkeys(local, address)
+    services, token = load_services(arguments, local, max_queue=4096), secrets.token_hex()
+    with serving_in_background(services, token) as address:
+        yield given | dict.fromkeys(local, Endpoint(address, token))
+
+
+@contextmanager
+def client(arguments: argparse.Namespace, *roles: str) -> Iterator["Client"]:
+    from lookhere import Client
+
+    with (
+        addresses(arguments, *roles) as at,
+        Client(at.get(CAPTIONER), at.get(VQA), no_store=arguments.no_store) as connected,
+    ):
+        yield connected
 
 
 def load_services(
-    arguments: argparse.Namespace, models: Sequence[tuple[str, str | None]], max_queue: int
+    arguments: argparse.Namespace, roles: Sequence[str], max_queue: int
 ) -> "Services":
     from lookhere_services.hosting import host_models
     from lookhere_services.runtime.servicer import ServiceOptions
 
-    options = ServiceOptions(arguments.redis, arguments.cache_mb, max_queue)
-    return host_models(dict(models), arguments.device, arguments.precision, options)
+    models = {role: arguments.vqa_model if role == VQA else arguments.model for role in roles}
+    options = ServiceOptions(
+        arguments.redis, arguments.cache_mb, arguments.cache_ttl, max_queue, arguments.no_store
+    )
+    return host_models(models, arguments.device, arguments.precision, options)

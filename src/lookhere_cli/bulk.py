@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lookhere.errors import InvalidInput
-from lookhere_cli import backends
+from lookhere_cli import backends, framing
 from lookhere_cli.flags import add_setting, whole
 
 if TYPE_CHECKING:
@@ -17,20 +17,28 @@ if TYPE_CHECKING:
     from lookhere.datasets import Dataset
 
 _FILES = {
-    "instances": "COCO boxes",
+    "instances": "COCO boxes, or a table of regions",
     "captions": "COCO captions",
-    "questions": "VQA questions",
+    "questions": "VQA questions, or a table of them",
     "answers": "VQA annotations",
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     data = parser.add_argument_group("data")
-    data.add_argument("data", metavar="DATA", nargs="?", type=Path, help="a data set's folder")
+    data.add_argument(
+        "data",
+        metavar="DATA",
+        nargs="?",
+        type=Path,
+        help="a folder, a CSV or JSONL table, or COCO JSON",
+    )
+    data.add_argument("--split", metavar="NAME", help="such as val2014, if DATA holds several")
     data.add_argument("--limit", type=whole(1), metavar="IMAGES", help="only the first images")
     data.add_argument("--image-dir", type=Path, metavar="DIR", help="if not DATA/images")
     for name, meaning in _FILES.items():
         data.add_argument(f"--{name}-file", type=Path, metavar="FILE", help=meaning)
+    framing.add_arguments(data)
     backends.add_arguments(parser)
     ray = parser.add_argument_group("Ray")
     add_setting(ray, "--ray", "join this cluster, not a private local one", metavar="ADDRESS")
@@ -49,6 +57,8 @@ def dataset(arguments: argparse.Namespace) -> "Dataset":
     from lookhere.datasets import DataFiles, load_dataset
 
     named = {name: getattr(arguments, f"{name}_file") for name in _FILES}
+    named |= {"split": arguments.split, "box_format": arguments.box_format}
+    named["stored_frame"] = arguments.frame == "stored"
     return load_dataset(DataFiles(arguments.data, arguments.image_dir, **named))
 
 
@@ -62,6 +72,8 @@ def services(arguments: argparse.Namespace, vqa: bool) -> Iterator[tuple["Addres
         raise InvalidInput("ray", f"give {' and '.join(missing)}: addresses its workers can reach")
     with backends.addresses(arguments, *roles) as at:
         yield (
-            Addresses(at[backends.CAPTIONER], at.get(backends.VQA), arguments.patience),
+            Addresses(
+                at[backends.CAPTIONER], at.get(backends.VQA), arguments.patience, arguments.no_store
+            ),
             Spread(arguments.ray, arguments.workers, arguments.batch_size),
         )

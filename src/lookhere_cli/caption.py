@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lookhere.errors import InvalidInput
-from lookhere_cli import backends, pictures, steering
+from lookhere_cli import backends, framing, pictures, steering
 from lookhere_cli.flags import numbers
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
     from lookhere import Caption, Region, Target
+    from lookhere.framing import BoxFormat
 
 logger = logging.getLogger(__name__)
 
@@ -51,23 +52,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="the study's probe: nine windows, under the unlimited policy unless one is named",
     )
+    framing.add_arguments(where)
     steering.add_arguments(parser)
     backends.add_arguments(parser, vqa=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lookhere import Client
     from lookhere.limits import LIMITS
 
     data, photo, size = pictures.read(arguments.image)
-    targets = _targets(arguments, size)
+    targets = _targets(arguments, data, size)
     results: list[Caption | InvalidInput] = []
     if len(targets) == 1:  # with nothing else to do, fail before a model loads
         targets[0].weights(size, (24, 24))
-    with (
-        backends.addresses(arguments, backends.CAPTIONER) as at,
-        Client(at[backends.CAPTIONER]) as client,
-    ):
+    with backends.client(arguments, backends.CAPTIONER) as client:
         for start in range(0, len(targets), LIMITS.max_items):
             results += client.caption(data, targets[start : start + LIMITS.max_items]).results
     if arguments.json:
@@ -82,18 +80,28 @@ def run(arguments: argparse.Namespace) -> int:
     return 2 if any(isinstance(result, InvalidInput) for result in results) else 0
 
 
-def _targets(arguments: argparse.Namespace, size: tuple[int, int]) -> list["Target"]:
+def _targets(arguments: argparse.Namespace, data: bytes, size: tuple[int, int]) -> list["Target"]:
     from dataclasses import replace
 
     from lookhere import WholeImage
+    from lookhere.framing import BoxFormat, Frame
     from lookhere.geometry import sliding_windows
+    from lookhere.images import image_orientation
+
+    frame = Frame(size, image_orientation(data) if arguments.frame == "stored" else 1)
+    boxes = BoxFormat.parse(arguments.box_format) if arguments.box_format else BoxFormat()
+    given = [*arguments.regions, *arguments.avoid]
+    boxes.check_plausible("box", [value for shape, value in given if shape == "box"])
+
+    def placed(shape: str, value: Any) -> "Region":
+        return frame.upright(_region(shape, value, boxes, frame.size))
 
     like = replace(
         steering.template(arguments),
-        avoid=[_region(*each, size) for each in arguments.avoid],
+        avoid=[placed(*each) for each in arguments.avoid],
         return_attention=bool(arguments.overlay or arguments.per_word),
     )
-    regions = [_region(*each, size) for each in arguments.regions]
+    regions = [placed(*each) for each in arguments.regions]
     groups = [regions] if arguments.together and regions else [[region] for region in regions]
     targets = [replace(like, regions=group) for group in groups]
     if arguments.sliding_window:
@@ -104,12 +112,12 @@ def _targets(arguments: argparse.Namespace, size: tuple[int, int]) -> list["Targ
     return targets or [like]
 
 
-def _region(shape: str, value: Any, size: tuple[int, int]) -> "Region":
-    from lookhere import Box, Point
+def _region(shape: str, value: Any, boxes: "BoxFormat", size: tuple[int, int]) -> "Region":
+    from lookhere import Point
     from lookhere.region_files import load_map, load_mask
 
     if shape in ("box", "point"):
-        return Box(*value) if shape == "box" else Point(*value)
+        return boxes.box(value, size) if shape == "box" else Point(*value)
     return load_mask(value, size) if shape == "mask" else load_map(value)
 
 

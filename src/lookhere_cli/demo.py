@@ -36,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
         backends.addresses(arguments, backends.CAPTIONER, backends.VQA) as at,
     ):
         dataset = load_dataset(DataFiles(write_sample_data(Path(folder))))
-        addresses = Addresses(at[backends.CAPTIONER], at[backends.VQA])
+        addresses = Addresses(at[backends.CAPTIONER], at[backends.VQA], no_store=arguments.no_store)
         evaluate(dataset, arguments.out, Options(crops=0), addresses, Spread())
     _print_captions(arguments.out)
     write_report(arguments.out)

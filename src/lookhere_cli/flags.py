@@ -3,7 +3,7 @@
 import argparse
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 Flags = argparse.ArgumentParser | argparse._ArgumentGroup
@@ -11,7 +11,7 @@ Flags = argparse.ArgumentParser | argparse._ArgumentGroup
 
 def add_setting(flags: Flags, flag: str, help: str, default: Any = None, **options: Any) -> None:
     """A flag whose default comes from the environment: `--vqa-model` from LOOKHERE_VQA_MODEL."""
-    variable = f"LOOKHERE_{flag[2:].upper().replace('-', '_')}"
+    variable = _variable(flag)
     shown = "" if default is None else f"; default {default}"
     flags.add_argument(
         flag,
@@ -19,6 +19,28 @@ def add_setting(flags: Flags, flag: str, help: str, default: Any = None, **optio
         help=f"{help} [{variable}{shown}]",
         **options,
     )
+
+
+def add_switch(flags: Flags, flag: str, help: str) -> None:
+    """An on/off flag, which its variable turns on with any value but 0, false, no or off."""
+    variable = _variable(flag)
+    is_on = os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
+    flags.add_argument(flag, action="store_true", default=is_on, help=f"{help} [{variable}]")
+
+
+def _variable(flag: str) -> str:
+    return f"LOOKHERE_{flag[2:].upper().replace('-', '_')}"
+
+
+def one_of(names: Collection[str]) -> Callable[[str], str]:
+    """Unlike argparse's `choices`, this also checks a default that came from the environment."""
+
+    def parse(text: str) -> str:
+        if text not in names:
+            raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(names)}")
+        return text
+
+    return parse
 
 
 def whole(low: int, high: float = math.inf) -> Callable[[str], int]:

@@ -2,7 +2,6 @@
 
 import argparse
 import io
-import logging
 import os
 import signal
 import sys
@@ -11,9 +10,22 @@ from importlib.metadata import version
 from typing import NoReturn
 
 from lookhere.errors import InvalidInput, LookhereError
-from lookhere_cli import annotate, ask, caption, check, demo, evaluate, report, serve, train
+from lookhere_cli import (
+    annotate,
+    ask,
+    caption,
+    check,
+    demo,
+    evaluate,
+    health,
+    logs,
+    package,
+    report,
+    serve,
+    train,
+)
 
-_COMMANDS = (demo, caption, ask, annotate, evaluate, report, serve, train, check)
+_COMMANDS = (demo, caption, ask, annotate, evaluate, report, serve, train, package, health, check)
 _EXTRAS = {"timm": "train", "model_archiver": "torchserve"}
 
 
@@ -80,6 +92,4 @@ def _set_up_output() -> None:
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # children exec; none uses our channels
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    logging.basicConfig(format="%(message)s", level=logging.WARNING)
-    for package in ("lookhere_cli", "lookhere_eval", "lookhere_services"):
-        logging.getLogger(package).setLevel(logging.INFO)
+    logs.set_up()

@@ -1,37 +1,86 @@
-"""Run one gRPC service."""
+"""Run one service: the captioner or the VQA model over gRPC, or the web page over both."""
 
 import argparse
 import logging
 import os
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from lookhere_cli import backends
-from lookhere_cli.flags import add_setting, whole
+from lookhere_cli import backends, logs
+from lookhere_cli.flags import add_setting, one_of, whole
+
+if TYPE_CHECKING:
+    from lookhere_services.runtime.access import Access
 
 logger = logging.getLogger(__name__)
 
-_PORTS = {backends.CAPTIONER: 50051, backends.VQA: 50052}
-_MODEL_VARIABLES = {backends.CAPTIONER: "LOOKHERE_MODEL", backends.VQA: "LOOKHERE_VQA_MODEL"}
+_WEB = "web"
+_PORTS = {backends.CAPTIONER: 50051, backends.VQA: 50052, _WEB: 8000}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("service", choices=list(_PORTS))
+    port = whole(0, 65535)
     add_setting(parser, "--host", "the address to listen on", "127.0.0.1")
-    add_setting(parser, "--port", "50051, for vqa 50052; 0 takes a free one", type=whole(0, 65535))
-    parser.add_argument(
-        "--model",
-        help="a hub name, a folder or module:Class [LOOKHERE_MODEL; for vqa LOOKHERE_VQA_MODEL]",
-    )
-    backends.add_runtime_arguments(parser)
+    add_setting(parser, "--port", "50051; vqa 50052; web 8000; 0 takes a free one", type=port)
+    add_setting(parser, "--metrics-port", "serve Prometheus metrics here", type=whole(1, 65535))
     add_setting(parser, "--max-queue", "requests held before more are refused", 64, type=whole(1))
+    add_setting(parser, "--log-format", "json or text", "json", type=one_of(logs.FORMATS))
+    add_setting(parser, "--tls-cert", "serve TLS with this PEM chain", type=Path, metavar="FILE")
+    add_setting(parser, "--tls-key", "and this private key", type=Path, metavar="FILE")
+    backends.add_arguments(parser)
+    # For `serve vqa`, --model is the VQA model, so the captioner's variable must not fill it in.
+    parser.set_defaults(model=None)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lookhere_services.runtime.server import check_port, serve
+    from lookhere_services.runtime.access import Access
+    from lookhere_services.runtime.ports import listen
+    from lookhere_services.runtime.telemetry import REQUEST_LOG
+
+    from lookhere.channels import checked_token
+
+    role, host = arguments.service, arguments.host
+    port = _PORTS[role] if arguments.port is None else arguments.port
+    # Fail now, not after a model has loaded.
+    access = Access(checked_token(arguments.token), arguments.tls_cert, arguments.tls_key)
+    listen(host, port).close()
+    if arguments.metrics_port:
+        from prometheus_client import start_http_server
+
+        listen(host, arguments.metrics_port, "metrics-port").close()
+        start_http_server(arguments.metrics_port, host.strip("[]"))
+    logs.set_up(arguments.log_format)
+    logging.getLogger(REQUEST_LOG).setLevel(logging.INFO)
+    access.warn_if_exposed(host)
+    if role == backends.VQA:
+        arguments.vqa_model = arguments.model or arguments.vqa_model
+    else:
+        arguments.model = arguments.model or os.environ.get("LOOKHERE_MODEL")
+    (_serve_web if role == _WEB else _serve_model)(arguments, port, access)
+    return 0
+
+
+def _serve_model(arguments: argparse.Namespace, port: int, access: "Access") -> None:
+    from lookhere_services.runtime.server import serve
 
     role = arguments.service
-    port = _PORTS[role] if arguments.port is None else arguments.port
-    check_port(arguments.host, port)
-    model = arguments.model or os.environ.get(_MODEL_VARIABLES[role])
-    services = backends.load_services(arguments, [(role, model)], arguments.max_queue)
-    serve(services, arguments.host, port, lambda at: logger.info("%s ready at %s", role, at))
-    return 0
+    services = backends.load_services(arguments, [role], arguments.max_queue)
+    serve(
+        services, arguments.host, port, access, lambda at: logger.info("%s ready at %s", role, at)
+    )
+
+
+def _serve_web(arguments: argparse.Namespace, port: int, access: "Access") -> None:
+    from lookhere_services.web.app import create_app
+    from lookhere_services.web.server import serve
+
+    with backends.addresses(arguments, backends.CAPTIONER, backends.VQA) as at:
+        app = create_app(
+            at[backends.CAPTIONER],
+            at[backends.VQA],
+            access,
+            arguments.max_queue,
+            arguments.no_store,
+        )
+        serve(app, arguments.host, port, access, lambda url: logger.info("web ready at %s", url))

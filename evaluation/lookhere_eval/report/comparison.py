@@ -16,6 +16,7 @@ def comparison(this: Scores, other: Scores) -> Table:
             ours, theirs = figures["this"], figures["other"]
             gap = {
                 **ours,
+                "n": None,
                 "value": ours["value"] - theirs["value"],
                 "interval": figures["interval"],
             }

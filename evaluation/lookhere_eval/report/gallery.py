@@ -1,65 +1,85 @@
-"""Example images for the report, drawn from what a run stored."""
+"""Successes and failures for the report, drawn from what a run stored."""
 
 import base64
-import io
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
-from lookhere.images import load_image
+from lookhere.images import encode_jpeg, encode_png, load_image
 from lookhere.regions import Box
-from lookhere.render import picture
+from lookhere.render import picture, to_grey
 from lookhere_eval.journal import Record
+from lookhere_eval.metrics.naming import Namer
+from lookhere_eval.metrics.usefulness import overlaps
 from lookhere_eval.records import STEERED, UNFORCED, ImageRecords
+from lookhere_eval.stored_attention import unpack_attention
 
 _SIDE = 320
+_MOST_OF_A_KIND = 16
 
 
 @dataclass(frozen=True)
 class Panel:
-    source: str  # a data URL
+    """Pictures are data URLs. An overlay is a grey grid, for the page to stretch over the photo."""
+
+    file: str
     label: str
-    caption: str
-
-
-@dataclass(frozen=True)
-class Example:
-    title: str
-    panels: list[Panel]
+    photo: str
+    overlay: str
+    words: list[tuple[str, str]]  # each with its own overlay
+    unforced: str
 
 
 def data_url(kind: str, data: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def jpeg(image: Image.Image) -> bytes:
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=82)
-    return buffer.getvalue()
+def gallery(examples: Sequence[ImageRecords], manifest: Record) -> dict[str, list[Panel]]:
+    """A success names the box's category, or holds the question's answer."""
+    namer = Namer(manifest["categories"])
+    panels: dict[str, list[Panel]] = {"Successes": [], "Failures": []}
+    for records in examples:
+        photo = load_image(base64.b64decode(records.by_kind["example"][0]["jpeg"]))
+        for label, caption, boxes, success in _judged(records, manifest["settings"], namer):
+            if len(kind := panels["Successes" if success else "Failures"]) < _MOST_OF_A_KIND:
+                kind.append(_panel(records, photo, label, caption, boxes))
+    return {title: found for title, found in panels.items() if found}
 
 
-def example(records: ImageRecords, settings: Record) -> Example:
-    """The photograph, then each caption that has stored attention, under that attention."""
-    photo = load_image(base64.b64decode(records.by_kind["example"][0]["jpeg"]))
-    frame = records.image["width"], records.image["height"]
-
-    def panel(label: str, caption: Record, boxes: list[Box], overlay: bool = True) -> Panel:
-        attention = np.array(caption["attention"]) if overlay else None
-        drawn = picture(photo, attention, boxes, frame=frame, side=_SIDE)
-        return Panel(data_url("image/jpeg", jpeg(drawn)), label, caption["text"])
-
-    panels, outlines = [], []
+def _judged(
+    records: ImageRecords, settings: Record, namer: Namer
+) -> Iterator[tuple[str, Record, list[Box], bool]]:
     for box in records.by_kind["box"]:
         caption = records.caption(STEERED, settings["policy"], box["id"])
         if caption and "attention" in caption:
-            outlines.append(Box(*box["bbox"]))
-            panels.append(panel(f"Box: {box['category']}", caption, outlines[-1:]))
-    for question in records.by_kind["question"]:
-        level = settings["levels"][-1]
-        caption = records.caption(STEERED, settings["policy"], question["id"], level)
+            success = namer.names(caption["text"], box["category"])
+            yield f"Box: {box['category']}", caption, [Box(*box["bbox"])], success
+    for asked in records.by_kind["question"]:
+        caption = records.caption(STEERED, settings["policy"], asked["id"], settings["levels"][-1])
         if caption and "attention" in caption:
-            panels.append(panel(f"{question['text']} ({question['prediction']})", caption, []))
-    if unforced := records.caption(UNFORCED):
-        panels.insert(0, panel("Unforced", unforced, outlines, overlay=False))
-    return Example(records.image["file"], panels)
+            answer = asked["answer"] or asked["prediction"]
+            success = overlaps(caption["text"], asked["text"], answer)["answer"]
+            yield f"{asked['text']} ({answer})", caption, [], success
+
+
+def _panel(
+    records: ImageRecords, photo: Image.Image, label: str, caption: Record, boxes: list[Box]
+) -> Panel:
+    frame = records.image["width"], records.image["height"]
+    drawn = picture(photo, None, boxes, frame=frame, side=_SIDE)
+    words, maps = unpack_attention(caption["attention"])
+    return Panel(
+        records.image["file"],
+        label,
+        data_url("image/jpeg", encode_jpeg(drawn)),
+        _overlay(maps.sum(0)),
+        [(word, _overlay(cells)) for word, cells in zip(words, maps, strict=False)],
+        records.text(UNFORCED) or "",
+    )
+
+
+def _overlay(cells: np.ndarray) -> str:
+    grey = Image.fromarray(np.rint(255 * to_grey(cells)).astype(np.uint8))
+    return data_url("image/png", encode_png(grey))

@@ -1,5 +1,7 @@
 """A table of figures, and how a figure is written."""
 
+import csv
+import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +19,7 @@ class Cell:
     interval: str = ""
     count: str = ""
     published: str = ""
+    figure: Figure | None = None
 
     def __str__(self) -> str:
         published = f"pub. {self.published}" if self.published else ""
@@ -43,6 +46,31 @@ class Table:
         return f"### {self.title}\n\n{self.note}\n\n{body}\n"
 
 
+def as_csv(tables: Sequence[Table]) -> str:
+    """One line for each figure. The byte order mark tells a spreadsheet that it is UTF-8."""
+    text = io.StringIO("\ufeff")
+    text.seek(1)
+    writer = csv.writer(text)
+    writer.writerow(["table", "row", "column", "value", "low", "high", "n", "of", "published"])
+    for table in tables:
+        for row in table.rows:
+            label = " / ".join(each.value for each in row[: table.labels])
+            for column, each in zip(table.columns, row, strict=True):
+                if figure := each.figure:
+                    names = map(_inert, (table.title, label, column))
+                    ends = figure.get("interval") or (None, None)
+                    counts = figure["n"], figure["of"]
+                    writer.writerow(
+                        [*names, round(figure["value"], 4), *ends, *counts, each.published]
+                    )
+    return text.getvalue()
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a category named =1+1."""
+    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") or text[:1] in tuple("\t\r") else text
+
+
 def at(metrics: Mapping[str, Any], *path: str) -> Mapping[str, Any]:
     """The branch or figure at `path`; empty if the run has none."""
     for part in path:
@@ -58,10 +86,10 @@ def cell(figure: Figure, published: float | None = None, signed: bool = False) -
     interval = " to ".join(format(end, style) for end in figure.get("interval") or ())
     is_count = figure["unit"] == "percent" and isinstance(figure["n"], int) and not signed
     count = f"{figure['n']}/{figure['of']}" if is_count else f"n={figure['of']}"
-    return Cell(format(figure["value"], style), interval, count, theirs)
+    return Cell(format(figure["value"], style), interval, count, theirs, figure)
 
 
 def _escaped(text: str) -> str:
     """Category names are the user's text, and must not break the table or the terminal."""
     printable = "".join(each if each.isprintable() else " " for each in text)
-    return printable.translate({ord(each): f"\\{each}" for each in "\\|<[*`"})
+    return printable.translate({ord(each): f"\\{each}" for each in "\\|<[*`&"})

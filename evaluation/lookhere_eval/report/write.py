@@ -1,8 +1,11 @@
-"""Scoring a run folder into metrics.json, report.html and printable tables."""
+"""Scoring a run folder into metrics.json, report.html and tables to print or export."""
 
+import base64
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.resources import files
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -10,11 +13,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from lookhere.stored_files import write_atomically
 from lookhere_eval.records import RunFolder
 from lookhere_eval.report.comparison import comparison
-from lookhere_eval.report.gallery import data_url, example
-from lookhere_eval.report.plot import strength_plot
+from lookhere_eval.report.gallery import data_url, gallery
+from lookhere_eval.report.plot import headline_plot, strength_plot
 from lookhere_eval.report.steering_tables import steering_tables
 from lookhere_eval.report.study_tables import study_tables
-from lookhere_eval.report.table import Table
+from lookhere_eval.report.table import Table, as_csv
 from lookhere_eval.scoring import Scores, score
 
 _CAVEATS = (
@@ -39,8 +42,8 @@ class Report:
             f"{counts['error']} errors"
         )
 
-    def text(self) -> str:
-        printed = [table.markdown() for table in self.tables if not table.detail]
+    def text(self, details: bool = False) -> str:
+        printed = [table.markdown() for table in self.tables if details or not table.detail]
         return "\n".join([f"{self.summary}.\n\n{_CAVEATS}\n", *printed])
 
 
@@ -55,7 +58,17 @@ def write_report(folder: Path, compare_with: Path | None = None) -> Report:
     report = Report(scores, tables)
     stored = {"format_version": scores.manifest["format_version"], **metrics}
     write_atomically(run.metrics_path, json.dumps(stored, indent=1) + "\n")
+    exports = {
+        "tables.csv": ("text/csv", as_csv(tables)),
+        "tables.md": ("text/markdown", report.text(details=True)),
+    }
+    downloads = {}
+    for name, (kind, text) in exports.items():
+        write_atomically(folder / name, text)
+        downloads[name] = data_url(kind, text.encode(errors="backslashreplace"))
+    script = (files(__package__) / "report.js").read_text()
     plot = strength_plot(metrics, settings["box_policies"])
+    bars = headline_plot(tables)
     templates = Environment(
         loader=PackageLoader("lookhere_eval", "report"), autoescape=True, undefined=StrictUndefined
     )
@@ -64,7 +77,11 @@ def write_report(folder: Path, compare_with: Path | None = None) -> Report:
         manifest=scores.manifest,
         caveats=_CAVEATS,
         plot=plot and data_url("image/svg+xml", plot),
-        examples=[example(records, settings) for records in scores.examples],
+        gallery=gallery(scores.examples, scores.manifest),
+        downloads=downloads,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        bars=bars and data_url("image/svg+xml", bars),
     )
     write_atomically(run.report_path, page)
     return report

@@ -27,7 +27,7 @@ class Checkpoint:
         self.name = name
         self.hardware = hardware
         is_local = Path(name).expanduser().is_dir()
-        self.folder = Path(name).expanduser() if is_local else _download(name)
+        self.folder = locate(name)
         self.config = self._json("config.json")
         if architecture not in (found := self.config.get("architectures") or []):
             raise InvalidInput("model", f"{name} is {found or 'unnamed'}, not a {architecture}")
@@ -83,7 +83,10 @@ class Checkpoint:
             raise InvalidInput("model", f"{self.name} has no readable {filename}") from error
 
 
-def _download(name: str) -> Path:
+def locate(name: str) -> Path:
+    """The folder of that name, or of that Hugging Face model, fetched if need be."""
+    if (folder := Path(name).expanduser()).is_dir():
+        return folder
     from huggingface_hub import snapshot_download
 
     if name.startswith((".", "/", "~")):

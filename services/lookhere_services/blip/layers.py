@@ -1,4 +1,4 @@
-"""Linear, norm and attention layers over plain tensors, each on the fastest kernel for its hardware."""
+"""Linear, norm and attention layers, each on the fastest kernel for its hardware."""
 
 import functools
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ from lookhere.images import ImageSource
 from lookhere.regions import Region
 from lookhere.results import Caption, Reply
 from lookhere.targets import Target, as_targets
-from lookhere_services.runtime.engine import Engine
+from lookhere_services.runtime.engine import Engine, Request
 from lookhere_services.runtime.hosted import HostedEngine
 
 
@@ -17,7 +17,7 @@ class CaptionEngine(Engine[Target, Caption]):
     def caption(
         self, image: ImageSource, targets: Sequence[Target | Region] = ()
     ) -> Reply[Caption]:
-        return self.reply(image, as_targets(targets), "targets")
+        return self.reply(Request(image, as_targets(targets), "targets"))
 
     @abstractmethod
     def nearest_words(self, words: Sequence[str], count: int = 4) -> dict[str, list[str]]: ...

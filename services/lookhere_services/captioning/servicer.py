@@ -1,6 +1,5 @@
 """CaptionService."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import grpc
 
 from lookhere.checks import check_whole
 from lookhere.limits import LIMITS, check_limit
+from lookhere.regions import WholeImage
 from lookhere.results import Caption
 from lookhere.targets import Target
 from lookhere.v1 import caption_pb2 as pb
@@ -15,14 +15,16 @@ from lookhere.v1 import caption_pb2_grpc
 from lookhere.wire import caption as wire
 from lookhere.wire.common import info_to
 from lookhere_services.captioning.engine import CaptionEngine
-from lookhere_services.runtime.batcher import Batcher, Stage
-from lookhere_services.runtime.servicer import Context, ServiceOptions, Servicer, errors_as_status
+from lookhere_services.runtime.batcher import Batcher, Stage, Ticket
+from lookhere_services.runtime.servicer import Context, ServiceOptions, Servicer, reported
 
 _MAX_NEIGHBOURS = 100
 
 
 class CaptionServicer(Servicer[Target, Caption]):
     name = pb.DESCRIPTOR.services_by_name["CaptionService"].full_name
+    wire = wire
+    warm_up_item = Target(WholeImage())
 
     def __init__(self, engine: CaptionEngine, batcher: Batcher, options: ServiceOptions) -> None:
         super().__init__(engine, batcher, options)
@@ -30,29 +32,27 @@ class CaptionServicer(Servicer[Target, Caption]):
         def look_up(batch: Sequence[Any]) -> list[dict[str, list[str]]]:
             return [engine.nearest_words(words, count) for words, count in batch]
 
-        self._look_up = Stage(look_up, max_jobs=1, max_rows=1)
+        self._look_up = Stage("nearest words", look_up, max_jobs=1, max_rows=1)
 
     def attach(self, server: grpc.aio.Server) -> None:
         caption_pb2_grpc.add_CaptionServiceServicer_to_server(self, server)
 
-    async def Caption(self, request: pb.CaptionRequest, context: Context) -> pb.CaptionResponse:
-        async with errors_as_status(context):
-            if not request.targets:
-                request.targets.add()
-            reply = await self.handle(request, "targets", wire.target_from)
-            return await asyncio.to_thread(wire.reply_to, reply)
+    async def Caption(self, request: pb.CaptionRequest, context: Context) -> Any:
+        return await self.handle("Caption", request, context)
 
     async def ListNearestWords(
         self, request: pb.ListNearestWordsRequest, context: Context
     ) -> pb.ListNearestWordsResponse:
-        async with errors_as_status(context):
+        async with reported("ListNearestWords", context):
             words = list(request.words)
             check_limit("words", len(words), LIMITS.max_items, "words")
             for index, word in enumerate(words):
                 check_limit(f"words[{index}]", len(word), LIMITS.max_text_characters, "characters")
             count = check_whole("count", request.count or 4, 1, _MAX_NEIGHBOURS)
-            with self.pipeline.admission(bulk=False) as ticket:
-                found = await self.pipeline.batcher.submit(self._look_up, (words, count), 1, ticket)
+            with self.admission.place(request.ByteSize()):
+                found = await self.pipeline.batcher.submit(
+                    self._look_up, (words, count), 1, Ticket()
+                )
             return pb.ListNearestWordsResponse(
                 entries=[pb.NearestWords(word=word, neighbours=found.get(word)) for word in words]
             )

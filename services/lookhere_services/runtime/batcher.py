@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from lookhere_services.runtime.telemetry import BATCH_ROWS
+
 logger = logging.getLogger(__name__)
 
 Input = TypeVar("Input")
@@ -23,6 +25,7 @@ _MAX_OVERTAKES = 8
 class Stage(Generic[Input, Output]):
     """A kind of model work. Only jobs of one stage share a batch."""
 
+    name: str
     run: Callable[[Sequence[Input]], Sequence[Output]]
     max_jobs: int
     max_rows: int
@@ -103,6 +106,7 @@ class Batcher:
         if not (batch := [job for job in batch if not job.future.done()]):
             return
         started = time.perf_counter()
+        BATCH_ROWS.labels(batch[0].stage.name).observe(sum(job.rows for job in batch))
         try:
             outputs = await asyncio.get_running_loop().run_in_executor(
                 self._thread, batch[0].stage.run, [job.value for job in batch]

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from redis.asyncio import Redis
@@ -15,53 +15,68 @@ from lookhere.errors import InvalidInput
 from lookhere.images import ImageKey
 from lookhere_services.runtime.features import FORMAT_VERSION, Features
 from lookhere_services.runtime.lru import Lru
+from lookhere_services.runtime.telemetry import CACHE_FAULTS
 
 logger = logging.getLogger(__name__)
 
-# Far above a healthy round trip even on busy cores, since a false alarm costs an encoder pass.
-_TIMEOUT_SECONDS = 0.5
+# Far above a healthy round trip even on busy cores, since a false alarm costs encoder passes.
+# No request waits this long: the pipeline starts to encode while a slow read goes on.
+_TIMEOUT_SECONDS = 1.0
 _REST_SECONDS = 3.0
-_EXPIRY_SECONDS = 7 * 24 * 3600
 
 
 class FeatureCache:
     """`fingerprint` stands for the weights, the preprocessing and the precision."""
 
-    def __init__(self, fingerprint: str, memory_bytes: int, redis_url: str | None = None) -> None:
+    def __init__(
+        self, fingerprint: str, memory_bytes: int, seconds: int, redis_url: str | None = None
+    ) -> None:
         self._prefix = f"lookhere:{FORMAT_VERSION}:{fingerprint}:"
         self._memory: Lru[Features] = Lru(memory_bytes)
+        self._seconds = seconds
         self._redis = connect_redis(redis_url) if redis_url else None
-        self._writes: set[asyncio.Task[Any]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._resting_until = 0.0
         self._healthy = True
 
-    async def get(self, image: ImageKey, keep: bool = True) -> tuple[Features, str] | None:
-        """The features and the tier that held them. `keep` copies a Redis hit into memory."""
-        if features := self._memory.get(image.digest):
-            return features, "memory"
-        data = await self._ask(lambda redis: redis.get(self._prefix + image.digest))
-        if not isinstance(data, bytes):
-            return None
-        if not (features := Features.from_bytes(data, image.digest)):
-            logger.warning("Redis held a damaged value; the image will be encoded again")
-            return None
-        if keep:
-            self._memory.put(image.digest, features, features.values.nbytes)
-        return features, "redis"
+    def from_memory(self, image: ImageKey) -> Features | None:
+        return self._memory.get(image.digest)
+
+    def from_redis(self, image: ImageKey, keep: bool) -> "asyncio.Task[Features | None]":
+        """The caller may stop waiting for it. `keep` copies a hit into memory."""
+        return self._in_background(self._read(image, keep))
 
     def put(self, image: ImageKey, features: Features) -> None:
         """Returns at once; Redis is written in the background."""
-        self._memory.put(image.digest, features, features.values.nbytes)
-        if self._redis:
-            key = self._prefix + image.digest
-            write = asyncio.create_task(
-                self._ask(lambda redis: redis.set(key, features.to_bytes(), ex=_EXPIRY_SECONDS))
-            )
-            self._writes.add(write)
-            write.add_done_callback(self._writes.discard)
+        self._memory.put(image.digest, features, features.values.nbytes, self._seconds)
+        key = self._prefix + image.digest
+        self._in_background(
+            self._ask(lambda redis: redis.set(key, features.to_bytes(), ex=self._seconds))
+        )
+
+    def _in_background(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def _read(self, image: ImageKey, keep: bool) -> Features | None:
+        key = self._prefix + image.digest
+        reply = await self._ask(lambda redis: redis.pipeline(False).get(key).pttl(key).execute())
+        data, milliseconds = reply or (None, 0)
+        if not isinstance(data, bytes):
+            return None
+        if not (features := Features.from_bytes(data, image.digest)):
+            CACHE_FAULTS.labels("damaged").inc()
+            logger.warning("Redis held a damaged value; the image will be encoded again")
+            return None
+        if keep:  # for what is left of its time, so that a copy does not outlive the expiry
+            left = milliseconds / 1000 if milliseconds >= 0 else self._seconds
+            self._memory.put(image.digest, features, features.values.nbytes, left)
+        return features
 
     async def close(self) -> None:
-        await asyncio.gather(*self._writes)
+        await asyncio.gather(*self._tasks)
         if self._redis:
             await self._redis.aclose()
 
@@ -72,9 +87,11 @@ class FeatureCache:
             reply = await command(self._redis)
         except (RedisError, OSError) as error:
             if self._healthy:
-                logger.warning("Redis failed (%s); going on without it", error)
+                logger.warning("Redis failed (%.200s); going on without it", error)
             self._healthy = False
-            if not isinstance(error, ResponseError):  # a full Redis can still be read
+            refused = isinstance(error, ResponseError)
+            CACHE_FAULTS.labels("refused" if refused else "unreachable").inc()
+            if not refused:  # a full Redis can still be read
                 self._resting_until = time.monotonic() + _REST_SECONDS
             return None
         self._healthy = True

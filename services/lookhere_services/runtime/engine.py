@@ -8,14 +8,24 @@ from typing import Generic, TypeVar
 import torch
 from torch import Tensor
 
-from lookhere.errors import InvalidInput
+from lookhere.errors import InvalidInput, attempt
 from lookhere.images import ImageKey, ImageSource, image_payload, image_size
+from lookhere.regions import Size
 from lookhere.results import ModelInfo, Receipt, Reply
 from lookhere_services.hardware import Hardware
 from lookhere_services.runtime.features import Features
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Request(Generic[Item]):
+    """Items that are already errors keep their place in the reply, under the name `field`."""
+
+    image: ImageSource
+    items: Sequence[Item | InvalidInput]
+    field: str
 
 
 @dataclass(frozen=True)
@@ -82,17 +92,40 @@ class Engine(ABC, Generic[Item, Result]):
             room -= self.rows(item)
         return parts
 
-    def reply(
-        self, image: ImageSource, items: Sequence[Item | InvalidInput], field: str
-    ) -> Reply[Result]:
+    def reply(self, request: Request[Item]) -> Reply[Result]:
         """One whole request, with no server, queue or cache."""
-        data = image_payload(image)
+        [reply] = self.replies([request])
+        if isinstance(reply, InvalidInput):
+            raise reply
+        return reply
+
+    def replies(
+        self, requests: Sequence[Request[Item] | InvalidInput]
+    ) -> list[Reply[Result] | InvalidInput]:
+        """Several requests as one batch, each failing alone."""
+        opened = [attempt(self._open, r) if isinstance(r, Request) else r for r in requests]
+        good = [each for each in opened if not isinstance(each, InvalidInput)]
+        encoded = self.encode([pixels for *_, pixels in good]) if good else []
+        works = [
+            Work(Features(values, size), part)
+            for (request, _, size, _), values in zip(good, encoded, strict=True)
+            for part in self.chunks(request.items)
+        ]
+        rows = sum(self.rows(item) for work in works for item in work.items)
+        batches = [works] if 0 < rows <= self.batch_sizes.run_rows else [[work] for work in works]
+        outputs = (each for batch in batches for results in self.run(batch) for each in results)
+        filled = fill_in([request.items for request, *_ in good], outputs)
+        answered = (
+            Reply(located(results, request.field), Receipt(key, size))
+            for (request, key, size, _), results in zip(good, filled, strict=True)
+        )
+        return fill_in([opened], answered)[0]
+
+    def _open(self, request: Request[Item]) -> tuple[Request[Item], ImageKey, Size, Tensor]:
+        data = image_payload(request.image)
         if isinstance(data, ImageKey):
             raise InvalidInput("image", "a key needs a service's cache; pass the file")
-        features = Features(self.encode([self.prepare(data)])[0], image_size(data))
-        parts = (self.run([Work(features, part)])[0] for part in self.chunks(items))
-        [results] = fill_in([items], (result for part in parts for result in part))
-        return Reply(located(results, field), Receipt(ImageKey.of(data), features.size))
+        return request, ImageKey.of(data), image_size(data), self.prepare(data)
 
 
 def located(results: Sequence[Result | InvalidInput], field: str) -> list[Result | InvalidInput]:

@@ -25,15 +25,15 @@ class Features:
     key: str | None = None
 
     def to_bytes(self) -> bytes:
-        """Safetensors followed by their CRC-32, since a flipped bit would still load."""
+        """Safetensors, then a CRC-32 of them and the key: a flipped bit would still load."""
         body = safetensors.torch.save({"values": self.values, "size": torch.tensor(self.size)})
-        return body + _CHECKSUM.pack(zlib.crc32(body))
+        return body + _checksum(body, self.key)
 
     @classmethod
     def from_bytes(cls, data: bytes, key: str | None) -> "Features | None":
         """None if `data` is damaged."""
         body, checksum = data[: -_CHECKSUM.size], data[-_CHECKSUM.size :]
-        if checksum != _CHECKSUM.pack(zlib.crc32(body)):
+        if checksum != _checksum(body, key):
             return None
         try:
             tensors = safetensors.torch.load(body)
@@ -41,3 +41,7 @@ class Features:
             return cls(tensors["values"], (width, height), key)
         except (SafetensorError, KeyError, ValueError):
             return None
+
+
+def _checksum(body: bytes, key: str | None) -> bytes:
+    return _CHECKSUM.pack(zlib.crc32(body, zlib.crc32((key or "").encode())))

@@ -1,11 +1,7 @@
 """The gRPC server: health, reflection and a graceful stop around any set of services."""
 
 import asyncio
-import errno
-import ipaddress
-import logging
 import signal
-import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future
@@ -16,12 +12,12 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from lookhere.errors import InvalidInput
+from lookhere.channels import PING_MILLISECONDS
 from lookhere.limits import MAX_MESSAGE_BYTES
+from lookhere_services.runtime.access import Access, TokenCheck
 from lookhere_services.runtime.batcher import Batcher
+from lookhere_services.runtime.ports import cannot_listen, joined
 from lookhere_services.runtime.servicer import Servicer
-
-logger = logging.getLogger(__name__)
 
 GRACE_SECONDS = 60
 _OPTIONS = [
@@ -29,6 +25,7 @@ _OPTIONS = [
     ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
     # By default a second server would silently take half of the first one's connections.
     ("grpc.so_reuseport", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", PING_MILLISECONDS // 2),
 ]
 
 # Called on the server's event loop, once its port is bound.
@@ -37,41 +34,51 @@ Services = Callable[[Batcher], Sequence[Servicer[Any, Any]]]
 
 @asynccontextmanager
 async def serving(
-    services: Services, host: str = "127.0.0.1", port: int = 0, grace: float = GRACE_SECONDS
+    services: Services, host: str, port: int, access: Access, lasting: bool
 ) -> AsyncIterator[str]:
-    """Serve while the block runs, and yield the address. Port 0 takes a free one."""
-    server = grpc.aio.server(options=_OPTIONS)
-    address = _bind(server, host, port)
+    """Serve while the block runs, and yield the address. Port 0 takes a free one.
+
+    A `lasting` server warms up before it is ready, and lets calls finish before it stops.
+    """
+    server = grpc.aio.server(options=_OPTIONS, interceptors=[TokenCheck(access)])
+    address = _bind(server, host, port, access)
     batcher = Batcher()
     servicers = services(batcher)
     status = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
     for servicer in servicers:
         servicer.attach(server)
-        await status.set(servicer.name, health_pb2.HealthCheckResponse.SERVING)
     names = [servicer.name for servicer in servicers]
     reflection.enable_server_reflection(
         [*names, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
+    for name in ("", *names):
+        await status.set(name, health_pb2.HealthCheckResponse.NOT_SERVING)
     await server.start()
     try:
+        for servicer in servicers if lasting else ():
+            await servicer.warm_up()
+        for name in ("", *names):
+            await status.set(name, health_pb2.HealthCheckResponse.SERVING)
         yield address
     finally:
         await status.enter_graceful_shutdown()
-        await server.stop(grace)
+        await server.stop(GRACE_SECONDS if lasting else 0)
         await batcher.close()
         for servicer in servicers:
             await servicer.pipeline.cache.close()
 
 
-def serve(services: Services, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+def serve(
+    services: Services, host: str, port: int, access: Access, on_ready: Callable[[str], None]
+) -> None:
     """Serve until SIGTERM or SIGINT, then let the calls in flight finish."""
 
     async def until_signalled() -> None:
-        async with serving(services, host, port) as address:
-            stop = asyncio.Event()
-            for number in (signal.SIGTERM, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        async with serving(services, host, port, access, lasting=True) as address:
             on_ready(address)
             await stop.wait()
 
@@ -79,14 +86,14 @@ def serve(services: Services, host: str, port: int, on_ready: Callable[[str], No
 
 
 @contextmanager
-def serving_in_background(services: Services, port: int = 0) -> Iterator[str]:
+def serving_in_background(services: Services, token: str | None = None) -> Iterator[str]:
     """Serve on loopback from a thread of this process, so no child process can be left behind."""
     ready: Future[str] = Future()
     stop: Future[None] = Future()
 
     async def until_stopped() -> None:
         try:
-            async with serving(services, port=port, grace=0) as address:
+            async with serving(services, "127.0.0.1", 0, Access(token), lasting=False) as address:
                 ready.set_result(address)
                 await asyncio.wrap_future(stop)
         except Exception as error:
@@ -103,38 +110,10 @@ def serving_in_background(services: Services, port: int = 0) -> Iterator[str]:
         thread.join()
 
 
-def check_port(host: str, port: int) -> None:
-    """Fail now, not after the model has loaded, if the address cannot be had."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+def _bind(server: grpc.aio.Server, host: str, port: int, access: Access) -> str:
     try:
-        socket.create_server((host.strip("[]"), port), family=family).close()
-    except OSError as error:
-        reason = "it is in use" if error.errno == errno.EADDRINUSE else "no such address here"
-        raise _cannot_listen(
-            host, port, "not permitted" if error.errno == errno.EACCES else reason
-        ) from error
-
-
-def _cannot_listen(host: str, port: int, reason: str) -> InvalidInput:
-    return InvalidInput(
-        "port", f"cannot listen on {host}:{port} ({reason}); choose another --port or --host"
-    )
-
-
-def _bind(server: grpc.aio.Server, host: str, port: int) -> str:
-    host = host.strip("[]")
-    spelled = f"[{host}]" if ":" in host else host
-    try:
-        bound = server.add_insecure_port(f"{spelled}:{port}")
+        if credentials := access.credentials():
+            return joined(host, server.add_secure_port(joined(host, port), credentials))
+        return joined(host, server.add_insecure_port(joined(host, port)))
     except RuntimeError as error:
-        raise _cannot_listen(spelled, port, "it may be in use") from error
-    if not _is_loopback(host):
-        logger.warning("listening on %s with no authentication; keep that network private", host)
-    return f"{spelled}:{bound}"
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
+        raise cannot_listen(host, port, "it may be in use") from error

@@ -1,27 +1,26 @@
 """What both gRPC services do with a request."""
 
 import asyncio
-import logging
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any, Generic
 
 import grpc
+from PIL import Image
 
-from lookhere.errors import InvalidInput, LookhereError, attempt
-from lookhere.limits import LIMITS, check_limit
-from lookhere.results import Reply
+from lookhere.errors import LookhereError
+from lookhere.images import encode_png
 from lookhere.v1 import common_pb2
-from lookhere.wire import common as wire
+from lookhere.wire.common import image_from
 from lookhere.wire.status import status_of
-from lookhere_services.runtime.batcher import Batcher
+from lookhere_services.runtime.admission import Admission
+from lookhere_services.runtime.batcher import Batcher, Ticket
 from lookhere_services.runtime.cache import FeatureCache
 from lookhere_services.runtime.engine import Engine, Item, Result
 from lookhere_services.runtime.pipeline import Pipeline
-
-logger = logging.getLogger(__name__)
+from lookhere_services.runtime.telemetry import REQUEST_ID, observed, request_id
 
 Context = grpc.aio.ServicerContext
 
@@ -30,40 +29,62 @@ Context = grpc.aio.ServicerContext
 class ServiceOptions:
     redis_url: str | None = None
     cache_megabytes: int = 128
+    cache_seconds: int = 7 * 24 * 3600
     max_queue: int = 64  # requests in the service at once
+    no_store: bool = False  # as if every request said so
 
 
 class Servicer(ABC, Generic[Item, Result]):
     name: str
+    wire: Any  # the module of `lookhere.wire` for its messages
+    warm_up_item: Item
 
     def __init__(
         self, engine: Engine[Item, Result], batcher: Batcher, options: ServiceOptions
     ) -> None:
-        cache = FeatureCache(engine.fingerprint, options.cache_megabytes * 2**20, options.redis_url)
-        self.pipeline = Pipeline(engine, batcher, cache, options.max_queue)
+        memory = options.cache_megabytes * 2**20
+        cache = FeatureCache(engine.fingerprint, memory, options.cache_seconds, options.redis_url)
+        self.pipeline = Pipeline(engine, batcher, cache)
+        self.admission = Admission(options.max_queue)
+        self._no_store = options.no_store
 
     @abstractmethod
     def attach(self, server: grpc.aio.Server) -> None: ...
 
-    async def handle(self, request: Any, field: str, parse: Callable[[Any], Item]) -> Reply[Result]:
-        """Run the items in `request`'s repeated `field`."""
-        messages = getattr(request, field)
-        check_limit(field, len(messages), LIMITS.max_items, field)
-        if not messages:
-            raise InvalidInput(field, "is empty; send at least one")
-        with self.pipeline.admission(request.priority == common_pb2.PRIORITY_BULK) as ticket:
-            image = wire.image_from(request.image)
-            items = await asyncio.to_thread(lambda: [attempt(parse, each) for each in messages])
-            return await self.pipeline.process(image, items, field, ticket, not request.no_store)
+    async def warm_up(self) -> None:
+        """Pay for kernels and threads before a user does. Noise is in no cache."""
+        image = encode_png(Image.effect_noise((64, 64), 64))
+        await self.pipeline.process(image, [self.warm_up_item], "warm-up", Ticket(), store=False)
+
+    async def handle(self, method: str, request: Any, context: Context) -> Any:
+        """Answer a request that holds an image and its items."""
+        bulk = request.priority == common_pb2.PRIORITY_BULK
+        async with reported(method, context) as logged:
+            with self.admission.place(request.ByteSize(), bulk):
+                image = image_from(request.image)
+                items = await asyncio.to_thread(self.wire.items_from, request)
+                store = not (request.no_store or self._no_store)
+                reply = await self.pipeline.process(
+                    image, items, self.wire.ITEMS, Ticket(bulk), store
+                )
+                failed = sum(isinstance(each, LookhereError) for each in reply.results)
+                logged |= {
+                    "items": len(items),
+                    "failed": failed,
+                    "features": reply.receipt.features,
+                }
+                return await asyncio.to_thread(self.wire.reply_to, reply)
 
 
 @asynccontextmanager
-async def errors_as_status(context: Context) -> AsyncIterator[None]:
+async def reported(method: str, context: Context) -> AsyncIterator[dict[str, Any]]:
+    """Count and log a call, and turn its error into a status."""
+    identifier = request_id(dict(context.invocation_metadata() or ()).get(REQUEST_ID))
+    trailer = ((REQUEST_ID, identifier),)
+    context.set_trailing_metadata(trailer)
     try:
-        yield
+        with observed(method, identifier) as logged:
+            yield logged
     except LookhereError as error:
-        await context.abort(*status_of(error))
-    except Exception as error:
-        logger.exception("a request failed")
-        fault = LookhereError(f"the service failed with {type(error).__name__}; see its log")
-        await context.abort(*status_of(fault))
+        code, details, metadata = status_of(error)
+        await context.abort(code, details, metadata + trailer)

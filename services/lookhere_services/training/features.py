@@ -15,7 +15,6 @@ from tqdm import tqdm
 
 from lookhere.datasets import Sample
 from lookhere.errors import InvalidInput, attempt
-from lookhere.images import read_image_file
 from lookhere_services.study.encoder import ImageEncoder
 
 logger = logging.getLogger(__name__)
@@ -58,7 +57,7 @@ def extract(samples: Sequence[Sample], encoder: ImageEncoder, folder: Path) -> S
     batches = [pending[at : at + size] for at in range(0, len(pending), size)]
 
     def prepare(row: int) -> Tensor | InvalidInput:
-        return attempt(lambda: encoder.prepare(read_image_file(samples[row].path)))
+        return attempt(lambda: encoder.prepare(samples[row].read()))
 
     unflushed, problems = [], []
     progress = tqdm(desc="Features", total=len(pending), unit="image", disable=not pending)

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from lookhere.backends import Answerer
 from lookhere.errors import attempt
 from lookhere.images import ImageSource
-from lookhere.queries import Query
+from lookhere.queries import Query, as_questions
 from lookhere.results import Answer, Reply
-from lookhere_services.runtime.engine import Engine
+from lookhere_services.runtime.engine import Engine, Request
 from lookhere_services.runtime.hosted import HostedEngine
 
 
 class AnswerEngine(Engine[Query, Answer]):
     def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
-        queries = [attempt(Query, each) if isinstance(each, str) else each for each in questions]
-        return self.reply(image, queries, "questions")
+        queries = [attempt(Query, q) if isinstance(q, str) else q for q in as_questions(questions)]
+        return self.reply(Request(image, queries, "questions"))
 
 
 class HostedAnswerer(HostedEngine[Query, Answer], AnswerEngine):

@@ -28,12 +28,16 @@ def add_instances(file: JsonFile, samples: dict[str, Sample]) -> list[str]:
 
     categories = file.by_id("categories", required=False)
     names = {key: record.text("name") for key, record in categories.items()}
+    listed = list(file.records("annotations"))
+    if not any("id" in record.fields for record in listed):
+        for number, record in enumerate(listed, 1):
+            record.fields["id"] = number
     index = COCO()
     # pycocotools compares ids as they are, so it gets their text; and it prints to stdout.
     index.dataset = {
         "annotations": [
             {"id": position, "image_id": record.key("image_id"), "record": record}
-            for position, record in enumerate(file.records("annotations"))
+            for position, record in enumerate(listed)
         ]
     }
     with redirect_stdout(io.StringIO()):
@@ -41,7 +45,8 @@ def add_instances(file: JsonFile, samples: dict[str, Sample]) -> list[str]:
     for image_id, entries in index.imgToAnns.items():
         records: list[Record] = [entry["record"] for entry in entries]
         if image_id not in samples:
-            raise records[0].error(f"image_id {image_id} is not among the images")
+            problem = records[0].error(f"image_id {image_id} is not among the images")
+            samples[image_id] = Sample(records[0].id("image_id"), Path(image_id), problem=problem)
         seen: set[str] = set()
         for record in records:
             if record.key("id") in seen:

@@ -1,6 +1,5 @@
 """A JSON file of records, whose errors name the file and the record."""
 
-import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,18 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from lookhere.datasets.samples import Id, id_text
+from lookhere.datasets.text_file import read_text
 from lookhere.errors import InvalidInput
 
 
 def read_json(path: Path) -> tuple[Any, str]:
     """A file's content and its SHA-256."""
+    text, digest = read_text(path)
     try:
-        data = path.read_bytes()
-        return json.loads(data), hashlib.sha256(data).hexdigest()
-    except OSError as error:
-        raise InvalidInput(str(path), f"cannot be read: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InvalidInput(str(path), f"is not UTF-8 ({error}); save it as UTF-8") from error
+        return json.loads(text), digest
     except (ValueError, RecursionError) as error:
         raise InvalidInput(str(path), f"is not valid JSON: {error}") from error
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lookhere.errors import InvalidInput
+from lookhere.images import read_image_file
 from lookhere.regions import Box, Size
 
 # Ids are matched by their text, and written back as they came.
@@ -26,10 +27,18 @@ class Annotation:
     segmentation: Any = None
     is_crowd: bool = False
 
+    @property
+    def numbers(self) -> list[Any] | None:
+        """The four entries of `bbox`, if it has four."""
+        is_box = isinstance(self.bbox, list | tuple) and len(self.bbox) == 4
+        return list(map(_number, self.bbox)) if is_box else None
+
     def box(self) -> Box:
-        if not isinstance(self.bbox, list | tuple) or len(self.bbox) != 4:
-            raise InvalidInput("bbox", f"{self.bbox!r} is not [x, y, width, height]")
-        return Box(*map(_number, self.bbox))
+        if isinstance(self.bbox, InvalidInput):  # from bringing it into upright pixels
+            raise self.bbox.with_traceback(None)
+        if not (numbers := self.numbers):
+            raise InvalidInput("bbox", f"{self.bbox!r} is not four numbers")
+        return Box(*numbers)
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,12 @@ class Sample:
     annotations: list[Annotation] = field(default_factory=list)
     captions: list[str] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
+    problem: InvalidInput | None = None  # why nothing can be done with this image
+
+    def read(self) -> bytes:
+        if self.problem:
+            raise self.problem
+        return read_image_file(self.path)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ Tests hold both to pycocoevalcap. Tokens are `words`, so no Java tokeniser is ne
 import math
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -56,17 +57,20 @@ class Corpus:
 
 
 class References:
-    """One image's human captions."""
+    """One image's human captions. Only CIDEr reads `corpus`."""
 
     def __init__(self, references: Sequence[str], corpus: Corpus) -> None:
         tokens = [words(text) for text in references]
-        grams = [_grams(each) for each in tokens]
+        self._grams = [_grams(each) for each in tokens]
         self._corpus = corpus
         self._lengths = [len(each) for each in tokens]
-        self._vectors = [corpus.vector(each) for each in grams]
         self._most: Counter[Gram] = Counter()
-        for each in grams:
+        for each in self._grams:
             self._most |= each
+
+    @cached_property
+    def _vectors(self) -> list[_Vector]:
+        return [self._corpus.vector(each) for each in self._grams]
 
     def bleu_counts(self, caption: str) -> list[int]:
         """Matches for each order, n-grams for each order, and the closest reference length."""

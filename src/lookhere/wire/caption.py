@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, fields
 
-from lookhere.errors import InvalidInput
+from lookhere.errors import InvalidInput, attempt
 from lookhere.geometry import resample
 from lookhere.images import ImageKey
 from lookhere.limits import LIMITS, check_limit
@@ -13,6 +13,8 @@ from lookhere.targets import Decoding, Steering, Target, as_targets
 from lookhere.v1 import caption_pb2 as pb
 from lookhere.wire import common
 from lookhere.wire.status import item_error_from, item_error_to
+
+ITEMS = "targets"
 
 _REGION_MAPS = {
     "object": pb.REGION_MAP_OBJECT,
@@ -35,7 +37,12 @@ def request_to(
     )
 
 
-def target_from(message: pb.Target) -> Target:
+def items_from(request: pb.CaptionRequest) -> list[Target | InvalidInput]:
+    check_limit(ITEMS, len(request.targets), LIMITS.max_items, ITEMS)
+    return [attempt(_target_from, each) for each in request.targets] or [Target()]
+
+
+def _target_from(message: pb.Target) -> Target:
     count = len(message.regions) + len(message.avoid)
     check_limit("regions", count, LIMITS.max_regions, "regions")
     known = {field.name for field in fields(Decoding)}

@@ -8,6 +8,7 @@ from lookhere.errors import (
     LimitExceeded,
     LookhereError,
     Overloaded,
+    Unauthenticated,
     Unavailable,
 )
 from lookhere.v1 import common_pb2 as pb
@@ -18,6 +19,7 @@ _CODES = {
     LimitExceeded.reason: grpc.StatusCode.INVALID_ARGUMENT,
     ImageNotCached.reason: grpc.StatusCode.NOT_FOUND,
     Overloaded.reason: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Unauthenticated.reason: grpc.StatusCode.UNAUTHENTICATED,
 }
 
 
@@ -38,6 +40,8 @@ def error_of(failure: grpc.RpcError, address: str) -> LookhereError:
         return item_error_from(pb.Error(reason=reason, field=field, message=problem))
     if reason == ImageNotCached.reason:
         return ImageNotCached(details)
+    if code == grpc.StatusCode.UNAUTHENTICATED:
+        return Unauthenticated(f"{address}: {details}; set --token or LOOKHERE_TOKEN")
     if reason == Overloaded.reason:
         return Overloaded(f"{address}: {details}")
     if code == grpc.StatusCode.RESOURCE_EXHAUSTED:  # with no reason of ours, it is the size
@@ -45,9 +49,8 @@ def error_of(failure: grpc.RpcError, address: str) -> LookhereError:
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         return Unavailable(f"{address} did not answer before the deadline")
     if code in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
-        return Unavailable(
-            f"cannot reach {address}; is `lookhere serve` running there? ({details})"
-        )
+        hint = "is `lookhere serve` running there, and TLS the same on both ends?"
+        return Unavailable(f"cannot reach {address}; {hint} ({details})")
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return InvalidInput("address", f"{address} is another kind of service; are they swapped?")
     return LookhereError(f"{address}: {code.name}: {details}")

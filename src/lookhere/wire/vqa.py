@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 
-from lookhere.errors import InvalidInput
+from lookhere.checks import check_text
+from lookhere.errors import InvalidInput, attempt
 from lookhere.images import ImageKey
-from lookhere.queries import Query
+from lookhere.limits import LIMITS, check_limit
+from lookhere.queries import Query, as_questions
 from lookhere.results import Alternative, Answer, Reply
 from lookhere.v1 import vqa_pb2 as pb
 from lookhere.wire import common
 from lookhere.wire.status import item_error_from, item_error_to
+
+ITEMS = "questions"
 
 
 def request_to(
@@ -17,17 +21,24 @@ def request_to(
     return pb.AnswerRequest(
         image=common.image_to(image),
         questions=[
-            pb.Question(text=question)
+            pb.Question(text=check_text("text", question))
             if isinstance(question, str)
             else pb.Question(text=question.text, alternatives=question.alternatives)
-            for question in questions
+            for question in as_questions(questions)
         ],
         priority=common.priority_to(bulk),
         no_store=no_store,
     )
 
 
-def query_from(message: pb.Question) -> Query:
+def items_from(request: pb.AnswerRequest) -> list[Query | InvalidInput]:
+    check_limit(ITEMS, len(request.questions), LIMITS.max_items, ITEMS)
+    if not request.questions:
+        raise InvalidInput(ITEMS, "is empty; send at least one")
+    return [attempt(_query_from, each) for each in request.questions]
+
+
+def _query_from(message: pb.Question) -> Query:
     if message.HasField("alternatives"):
         return Query(message.text, message.alternatives)
     return Query(message.text)

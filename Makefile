@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOC := .tools/protoc/bin/python -m grpc_tools.protoc -I protos
+PROTOS := $(wildcard protos/lookhere/v1/*.proto)
+
+.PHONY: demo test lint benchmark stubs check-protos
+
+demo: .venv/.installed
+	$(BIN)/lookhere demo
+
+# ALL=1 adds the slow tests: faults, clusters, TorchServe, packaging and parity on 20 images.
+test: .venv/.installed-dev
+	$(BIN)/pytest $(if $(ALL),,-m "not slow")
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.speed
+
+stubs: .tools/protoc/.installed
+	$(PROTOC) --python_out=src --pyi_out=src --grpc_python_out=src $(PROTOS)
+
+# Needs buf. protos/released.binpb is the API that users have, which may only grow.
+check-protos: .tools/protoc/.installed
+	buf lint protos
+	buf breaking protos --against protos/released.binpb
+	rm -rf .tools/stubs && mkdir .tools/stubs
+	$(PROTOC) --python_out=.tools/stubs --pyi_out=.tools/stubs --grpc_python_out=.tools/stubs $(PROTOS)
+	diff -r -x __init__.py -x __pycache__ .tools/stubs/lookhere/v1 src/lookhere/v1
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	touch $@ .venv/.installed
+
+# Stubs refuse a runtime older than their generator, so it is an old one, in a place of its own.
+.tools/protoc/.installed:
+	$(PYTHON) -m venv .tools/protoc
+	.tools/protoc/bin/pip install --quiet grpcio-tools==1.62.3 'setuptools<80'
+	touch $@

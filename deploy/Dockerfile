@@ -1,0 +1,30 @@
+# One image for every service. Build it from the repository's root.
+FROM python:3.11-slim
+
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
+WORKDIR /opt/lookhere
+
+# Dependencies come first, so that a change to the code does not reinstall torch.
+COPY pyproject.toml constraints.txt ./
+COPY deploy/requirements.py ./
+RUN python requirements.py cluster train > requirements.txt \
+    && pip install -c constraints.txt -r requirements.txt
+
+# KubeRay's probes call wget. Ray queries cloud metadata addresses unless it finds that file.
+RUN apt-get update && apt-get install -y --no-install-recommends wget \
+    && rm -rf /var/lib/apt/lists/* \
+    && useradd --create-home --uid 1000 lookhere \
+    && echo '{}' > /home/lookhere/ray_bootstrap_config.yaml \
+    && install -d -o lookhere -g lookhere /weights /runs
+
+COPY README.md ./
+COPY src src
+COPY services services
+COPY evaluation evaluation
+RUN pip install --no-deps .
+
+USER 1000
+WORKDIR /runs
+ENV HOME=/home/lookhere HF_HOME=/weights \
+    RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=disabled RAY_ENABLE_UV_RUN_RUNTIME_ENV=0
+CMD ["lookhere", "--help"]

@@ -1,0 +1,74 @@
+# The services are headless, so that DNS lists every replica and clients spread their calls.
+apiVersion: apps/v1
+kind: Deployment
+metadata: { name: captioner }
+spec:
+  replicas: 2
+  selector: { matchLabels: { app: captioner } }
+  template:
+    metadata: { labels: { app: captioner } }
+    spec:
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 70
+      securityContext: { runAsNonRoot: true, fsGroup: 1000 }
+      containers:
+        - name: captioner
+          image: lookhere:0.1.0
+          command: [lookhere, serve, captioner, --host, 0.0.0.0, --port, "50051", --redis, "redis://redis:6379"]
+          envFrom: [{ secretRef: { name: lookhere } }]
+          readinessProbe: { grpc: { port: 50051 } }
+          resources: { requests: { cpu: "2", memory: 3Gi } }
+          volumeMounts: [{ name: weights, mountPath: /weights }]
+      volumes: [{ name: weights, emptyDir: {} }]
+---
+apiVersion: v1
+kind: Service
+metadata: { name: captioner }
+spec: { clusterIP: None, selector: { app: captioner }, ports: [{ port: 50051 }] }
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: { name: vqa }
+spec:
+  replicas: 1
+  selector: { matchLabels: { app: vqa } }
+  template:
+    metadata: { labels: { app: vqa } }
+    spec:
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 70
+      securityContext: { runAsNonRoot: true, fsGroup: 1000 }
+      containers:
+        - name: vqa
+          image: lookhere:0.1.0
+          command: [lookhere, serve, vqa, --host, 0.0.0.0, --port, "50052", --redis, "redis://redis:6379"]
+          envFrom: [{ secretRef: { name: lookhere } }]
+          readinessProbe: { grpc: { port: 50052 } }
+          resources: { requests: { cpu: "2", memory: 3Gi } }
+          volumeMounts: [{ name: weights, mountPath: /weights }]
+      volumes: [{ name: weights, emptyDir: {} }]
+---
+apiVersion: v1
+kind: Service
+metadata: { name: vqa }
+spec: { clusterIP: None, selector: { app: vqa }, ports: [{ port: 50052 }] }
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: { name: redis }
+spec:
+  selector: { matchLabels: { app: redis } }
+  template:
+    metadata: { labels: { app: redis } }
+    spec:
+      securityContext: { runAsNonRoot: true, runAsUser: 999 }
+      containers:
+        - name: redis
+          image: redis:7.4-alpine
+          args: [--save, "", --maxmemory, 2gb, --maxmemory-policy, allkeys-lru]
+          resources: { requests: { memory: 2500Mi } }
+---
+apiVersion: v1
+kind: Service
+metadata: { name: redis }
+spec: { selector: { app: redis }, ports: [{ port: 6379 }] }

@@ -1,0 +1,1 @@
+"""Short programs that the docs refer to and the tests run."""

@@ -1,0 +1,1 @@
+"""TorchServe as an optional host for the same engines. Upstream is archived."""

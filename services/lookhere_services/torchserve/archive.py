@@ -1,0 +1,96 @@
+"""Packaging models as TorchServe archives."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from importlib.resources import as_file, files
+from pathlib import Path
+
+from lookhere.errors import InvalidInput, LookhereError
+from lookhere.limits import MAX_MESSAGE_BYTES
+from lookhere.stored_files import write_atomically
+from lookhere_services.blip.checkpoint import locate
+from lookhere_services.registry import is_import_path
+from lookhere_services.torchserve import handler
+
+_WORKERS = """\
+minWorkers: 1
+maxWorkers: 1
+batchSize: 4
+maxBatchDelay: 20
+responseTimeout: 600
+startupTimeout: 600
+"""
+
+# TorchServe's own size limits are 6.5 MB, and a larger reply kills the worker.
+_PROPERTIES = f"""\
+inference_address=http://127.0.0.1:8080
+management_address=http://127.0.0.1:8081
+metrics_address=http://127.0.0.1:8082
+grpc_inference_address=127.0.0.1
+grpc_management_address=127.0.0.1
+max_request_size={MAX_MESSAGE_BYTES}
+max_response_size={8 * MAX_MESSAGE_BYTES}
+disable_system_metrics=true
+load_models=all
+"""
+_ARCHIVER = "from model_archiver.model_packaging import generate_model_archive as run; run()"
+
+
+def write_archives(models: dict[str, str], precision: str, out: Path) -> None:
+    """`ROLE.mar` for each role, with its weights; and `config.properties` unless there is one."""
+    importlib.import_module("model_archiver")  # an extra: fail before any download
+    contents = {role: _model_files(model) for role, model in models.items()}
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInput("out", f"cannot write {out}: {error.strerror}") from error
+    for role, model in models.items():
+        named_class = model if is_import_path(model) else None
+        _archive({"role": role, "class": named_class, "precision": precision}, contents[role], out)
+    if not (out / "config.properties").exists():
+        write_atomically(out / "config.properties", _PROPERTIES)
+
+
+def _model_files(model: str) -> list[Path]:
+    if is_import_path(model):
+        return []
+    found = [path for path in locate(model).iterdir() if path.is_file()]
+    if not any(path.suffix == ".safetensors" for path in found):
+        raise InvalidInput("model", f"{model} holds no .safetensors file")
+    return [path for path in found if path.suffix in (".json", ".txt", ".safetensors")]
+
+
+def _archive(settings: dict[str, str | None], contents: list[Path], out: Path) -> None:
+    with (
+        tempfile.TemporaryDirectory(dir=out) as name,
+        as_file(files(__package__) / "handler.py") as entry_point,
+    ):
+        scratch, role = Path(name).resolve(), settings["role"]
+        (extras := scratch / "extras").mkdir()
+        for path in contents:
+            (extras / path.name).symlink_to(path.resolve())
+        (extras / handler.SETTINGS).write_text(json.dumps(settings))
+        (scratch / "workers.yaml").write_text(_WORKERS)
+        flags = {
+            "model-name": role,
+            "version": "1",
+            "handler": entry_point,
+            "extra-files": "extras",
+            "config-file": "workers.yaml",
+            "archive-format": "zip-store",  # weights do not compress
+        }
+        done = subprocess.run(
+            [sys.executable, "-c", _ARCHIVER, *(f"--{k}={v}" for k, v in flags.items())],
+            cwd=scratch,
+            # The archiver deletes and refills TMPDIR/ROLE, so it gets a folder of its own.
+            env=os.environ | {"TMPDIR": str(scratch)},
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise LookhereError(f"torch-model-archiver failed: {done.stderr[-300:]}")
+        (scratch / f"{role}.mar").replace(out / f"{role}.mar")

@@ -1,0 +1,140 @@
+"""The HTTP API's calls. Bodies are the messages of protos/, so nothing is defined twice."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import grpc
+
+from lookhere.channels import Endpoint
+from lookhere.client import focused, steered_by
+from lookhere.errors import InvalidInput
+from lookhere.images import encode_jpeg, image_size, load_image
+from lookhere.limits import LIMITS, check_limit
+from lookhere.queries import Query
+from lookhere.remote import DEFAULT_TIMEOUT
+from lookhere.results import DEFAULT_LEVEL
+from lookhere.targets import Target
+from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc, web_pb2
+from lookhere.wire import caption as caption_wire
+from lookhere.wire import common
+from lookhere.wire import vqa as vqa_wire
+from lookhere.wire.status import error_of
+from lookhere_services.runtime.telemetry import REQUEST_ID
+
+_PREVIEW_SIDE = 1280
+
+
+class Gateway:
+    """Make it on the event loop that will use it. Each call takes a message and a request id."""
+
+    def __init__(self, captioner: Endpoint, vqa: Endpoint) -> None:
+        self._captioner, self._vqa = captioner, vqa
+        self._channels = captioner.open(grpc.aio), vqa.open(grpc.aio)
+        self._captions = caption_pb2_grpc.CaptionServiceStub(self._channels[0])
+        self._answers = vqa_pb2_grpc.VqaServiceStub(self._channels[1])
+        self._decoder = asyncio.Semaphore(1)  # a decoded photograph takes hundreds of megabytes
+
+    async def close(self) -> None:
+        for channel in self._channels:
+            await channel.close()
+
+    async def caption(self, request: Any, identifier: str) -> Any:
+        return await _forward(self._captioner, self._captions.Caption, request, identifier)
+
+    async def answer(self, request: Any, identifier: str) -> Any:
+        return await _forward(self._vqa, self._answers.Answer, request, identifier)
+
+    async def ask(self, request: web_pb2.AskRequest, identifier: str) -> web_pb2.AskResponse:
+        image, level = common.image_from(request.image), request.level or DEFAULT_LEVEL
+        try:
+            query = Query(request.question)
+        except InvalidInput as error:
+            raise type(error)("question", error.problem) from None
+        asked = vqa_wire.request_to(image, [query], False, request.no_store)
+        answer = vqa_wire.reply_from(await self.answer(asked, identifier))[0]
+        target = steered_by(answer, level, Target(policy=request.policy))
+        wanted = caption_wire.request_to(image, [target], False, request.no_store)
+        result = focused(
+            answer, level, caption_wire.reply_from(await self.caption(wanted, identifier))
+        )
+        return web_pb2.AskResponse(
+            answer=result.answer,
+            confidence=result.confidence,
+            alternatives=map(asdict, result.alternatives),
+            caption=result.caption,
+            box=asdict(result.box),
+            attention=common.map_to(result.attention),
+        )
+
+    async def preview(self, request: web_pb2.PreviewRequest, _: str) -> web_pb2.PreviewResponse:
+        async with self._decoder:
+            return await asyncio.to_thread(_preview, request.data)
+
+    async def info(self, _: None, identifier: str) -> web_pb2.InfoResponse:
+        asked = caption_pb2.GetCaptionInfoRequest(), vqa_pb2.GetVqaInfoRequest()
+        ours = await _forward(self._captioner, self._captions.GetCaptionInfo, asked[0], identifier)
+        theirs = await _forward(self._vqa, self._answers.GetVqaInfo, asked[1], identifier)
+        return web_pb2.InfoResponse(captioner=ours.model, vqa=theirs.model)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A POST, or with no `request` type a GET."""
+
+    path: str
+    summary: str
+    request: Any
+    response: Any
+    run: Callable[[Gateway, Any, str], Awaitable[Any]]
+
+
+CALLS = (
+    Call(
+        "/v1/caption",
+        "Caption one image once for each target. Each target succeeds or fails alone.",
+        caption_pb2.CaptionRequest,
+        caption_pb2.CaptionResponse,
+        Gateway.caption,
+    ),
+    Call(
+        "/v1/answer",
+        "Answer questions about one image, with word, phrase and question attention.",
+        vqa_pb2.AnswerRequest,
+        vqa_pb2.AnswerResponse,
+        Gateway.answer,
+    ),
+    Call(
+        "/v1/ask",
+        "Answer one question and caption where the answer looked. Text is not read reliably, "
+        "and the caption does not confirm the answer.",
+        web_pb2.AskRequest,
+        web_pb2.AskResponse,
+        Gateway.ask,
+    ),
+    Call(
+        "/v1/preview",
+        "Any image file as an upright JPEG, with the size that coordinates refer to.",
+        web_pb2.PreviewRequest,
+        web_pb2.PreviewResponse,
+        Gateway.preview,
+    ),
+    Call("/v1/info", "The models, policies and limits.", None, web_pb2.InfoResponse, Gateway.info),
+)
+
+
+async def _forward(endpoint: Endpoint, method: Any, request: Any, identifier: str) -> Any:
+    metadata = (*endpoint.metadata, (REQUEST_ID, identifier))
+    try:
+        return await method(request, timeout=DEFAULT_TIMEOUT, metadata=metadata)
+    except grpc.RpcError as failure:
+        raise error_of(failure, endpoint.address) from None
+
+
+def _preview(data: bytes) -> web_pb2.PreviewResponse:
+    check_limit("image", len(data), LIMITS.max_image_bytes, "bytes")
+    width, height = image_size(data)
+    image = load_image(data, enough=_PREVIEW_SIDE)
+    image.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
+    return web_pb2.PreviewResponse(jpeg=encode_jpeg(image), width=width, height=height)

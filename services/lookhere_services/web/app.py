@@ -1,0 +1,130 @@
+"""HTTP around the API's calls: token, limits, errors and the page's files."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+from importlib.resources import files
+from typing import Any
+
+from starlette.applications import Starlette
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from lookhere.channels import Endpoint
+from lookhere.errors import InvalidInput, LookhereError
+from lookhere.limits import LIMITS, check_limit
+from lookhere.wire import json_form
+from lookhere_services.runtime.access import Access
+from lookhere_services.runtime.admission import Admission
+from lookhere_services.runtime.telemetry import REQUEST_ID, observed, request_id
+from lookhere_services.web.api import CALLS, Call, Gateway
+from lookhere_services.web.openapi import description
+
+# The largest image in base64, and room for its targets.
+MAX_BODY_BYTES = LIMITS.max_image_bytes * 3 // 2
+
+_STATUSES = {
+    "INVALID_INPUT": 400,
+    "UNAUTHENTICATED": 401,
+    "IMAGE_NOT_CACHED": 404,
+    "LIMIT_EXCEEDED": 413,
+    "OVERLOADED": 429,
+    "UNAVAILABLE": 503,
+}
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-cache",
+}
+
+
+def create_app(
+    captioner: Endpoint, vqa: Endpoint, access: Access, max_queue: int, no_store: bool = False
+) -> Starlette:
+    admission = Admission(max_queue)
+
+    @asynccontextmanager
+    async def lifespan(_: Starlette) -> AsyncIterator[dict[str, Gateway]]:
+        gateway = Gateway(captioner, vqa)
+        yield {"gateway": gateway}
+        await gateway.close()
+
+    async def answer(call: Call, request: Request) -> Response:
+        identifier = request_id(request.headers.get(REQUEST_ID))
+        headers = {REQUEST_ID: identifier, "Cache-Control": "no-store"}
+        try:
+            with observed(call.path, identifier):
+                access.check(request.headers.get("authorization"))
+                with admission.place(_declared_size(request)):
+                    message = call.request and await _message(request, call.request())
+                    if no_store and hasattr(message, "no_store"):
+                        message.no_store = True
+                    work = call.run(request.state.gateway, message, identifier)
+                    reply = await _while_connected(request, work)
+                    content = await asyncio.to_thread(json_form.to_json, reply)
+                    return JSONResponse(content, headers=headers)
+        except LookhereError as error:
+            status = _STATUSES.get(error.reason, 500)
+            headers |= {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+            return JSONResponse(json_form.error_to(error), status, headers)
+
+    routes = [
+        Route(call.path, partial(answer, call), methods=["POST" if call.request else "GET"])
+        for call in CALLS
+    ]
+    routes.append(Route("/openapi.json", _fixed(JSONResponse(description()))))
+    routes.append(Route("/health", _fixed(JSONResponse({"status": "ready"}))))
+    for file in (files(__package__) / "static").iterdir():
+        if kind := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            response = Response(file.read_bytes(), media_type=kind, headers=_PAGE_HEADERS)
+            routes.append(Route(f"/{file.name.removesuffix('index.html')}", _fixed(response)))
+    return Starlette(routes=routes, lifespan=lifespan)
+
+
+def _fixed(response: Response) -> Callable[[Request], Awaitable[Response]]:
+    async def send(_: Request) -> Response:
+        return response
+
+    return send
+
+
+def _declared_size(request: Request) -> int:
+    chunked = "transfer-encoding" in request.headers
+    size = MAX_BODY_BYTES if chunked else int(request.headers.get("content-length", 0))
+    check_limit("request", size, MAX_BODY_BYTES, "bytes")
+    return size
+
+
+async def _message(request: Request, empty: Any) -> Any:
+    # Another site's page can send a form here without asking, but not JSON.
+    if not request.headers.get("content-type", "").lower().startswith("application/json"):
+        raise InvalidInput("request", "needs the header Content-Type: application/json")
+    body = bytearray()
+    try:
+        async for part in request.stream():
+            body += part
+            check_limit("request", len(body), MAX_BODY_BYTES, "bytes")
+    except ClientDisconnect:
+        raise InvalidInput("request", "ended before its body did") from None
+    return await asyncio.to_thread(json_form.from_json, body, empty)
+
+
+async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
+    """Cancel `work`, and so its queued inference, if the caller leaves."""
+
+    async def left() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working, leaving = asyncio.ensure_future(work), asyncio.create_task(left())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise InvalidInput("request", "was abandoned by its caller")
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()

@@ -1,0 +1,129 @@
+"""Finding a data set's files in the folder that a user names."""
+
+from dataclasses import dataclass, replace
+from fnmatch import fnmatch
+from pathlib import Path
+
+from lookhere.datasets import table_file
+from lookhere.errors import InvalidInput
+
+# Ours first, then the names that COCO, CVAT, Roboflow, Label Studio, VQA and scripts use.
+_FILE_NAMES = {
+    "instances": (
+        *("instances.json", "instances_*.json", "*coco.json", "result.json", "labels.json"),
+        *(
+            f"{stem}{suffix}"
+            for stem in ("regions", "*annotations")
+            for suffix in table_file.SUFFIXES
+        ),
+    ),
+    "captions": ("captions.json", "captions_*.json"),
+    "questions": (
+        *("questions.json", "v2_openended_*_questions.json", "openended_*_questions.json"),
+        *(f"questions{suffix}" for suffix in table_file.SUFFIXES),
+    ),
+    "answers": ("annotations.json", "v2_mscoco_*_annotations.json", "mscoco_*_annotations.json"),
+}
+_SUBFOLDERS = ("annotations", "questions")
+
+
+@dataclass(frozen=True)
+class DataFiles:
+    """Where a data set is, and how to read its boxes. What is not named is sought in `folder`.
+
+    `folder` may also be a table or a COCO file, with its images beside it.
+    """
+
+    folder: Path | None = None
+    images: Path | None = None
+    instances: Path | None = None
+    captions: Path | None = None
+    questions: Path | None = None
+    answers: Path | None = None
+    split: str | None = None  # such as val2014, where the folder holds several
+    box_format: str | None = None
+    stored_frame: bool = False  # regions refer to the pixels as stored, before EXIF orientation
+
+
+def completed(files: DataFiles) -> DataFiles:
+    """With `images` and every file that can be found filled in."""
+    folder = files.folder
+    if files.images and not files.images.is_dir():
+        raise InvalidInput("image-dir", f"{files.images} is not a folder")
+    if folder is None:
+        if files.images is None:
+            raise InvalidInput("data", "name a data folder, or --image-dir and the files")
+        return files
+    if folder.is_file():
+        beside = folder.parent
+        root = beside.parent if beside.name.lower() in _SUBFOLDERS else beside
+        return replace(files, images=files.images or _image_root(root, files.split))
+    if not folder.is_dir():
+        raise InvalidInput("data", f"{folder} is not a folder or a file")
+    if files.split and _candidates(folder / files.split):  # Roboflow: a whole set in each split
+        return completed(replace(files, folder=folder / files.split, split=None))
+    listed = _candidates(folder)
+    found = {
+        kind: _find(listed, kind, files.split)
+        for kind in _FILE_NAMES
+        # Answers found by name belong to the questions found by name.
+        if not getattr(files, kind) and not (kind == "answers" and files.questions)
+    }
+    files = replace(files, images=files.images or _image_root(folder, files.split), **found)  # type: ignore[arg-type]
+    if not any(getattr(files, kind) for kind in _FILE_NAMES):
+        return replace(files, instances=_unusual_coco_file(folder, listed, files.split))
+    return files
+
+
+def _image_root(folder: Path, split: str | None) -> Path:
+    nested = folder / "images"
+    if nested.is_symlink() and not nested.exists():
+        raise InvalidInput("data", f"{nested} links to {nested.readlink()}, which is not there")
+    places = [nested / split, folder / split] if split else []
+    return next((place for place in (*places, nested) if place.is_dir()), folder)
+
+
+def _candidates(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        return []
+    entries = list(folder.iterdir())
+    for entry in list(entries):
+        if entry.name.lower() in _SUBFOLDERS and entry.is_dir():
+            entries += entry.iterdir()
+    suffixes = (".json", *table_file.SUFFIXES)
+    return sorted(p for p in entries if p.suffix.lower() in suffixes and p.name[0] != ".")
+
+
+def _find(listed: list[Path], kind: str, split: str | None) -> Path | None:
+    for pattern in _FILE_NAMES[kind]:
+        matches = [
+            path
+            for path in listed
+            if fnmatch(path.name.lower(), pattern)
+            and (not split or split.lower() in path.name.lower())
+        ]
+        if len(matches) > 1:
+            names = ", ".join(path.name for path in matches)
+            raise InvalidInput("data", f"holds {names}; choose with --split or --{kind}-file")
+        if matches:
+            return matches[0]
+    return None
+
+
+def _unusual_coco_file(folder: Path, listed: list[Path], split: str | None) -> Path | None:
+    """So that labels are never passed over, and the folder taken for plain images."""
+    if split:
+        raise InvalidInput("split", f"{folder} has no annotation file for {split!r}")
+    subfolders = sorted(each for each in folder.iterdir() if each.is_dir())
+    if splits := [each.name for each in subfolders if _find(_candidates(each), "instances", None)]:
+        raise InvalidInput("data", f"{folder} holds {', '.join(splits)}; choose with --split")
+    coco = [path for path in listed if path.suffix.lower() == ".json" and _looks_like_coco(path)]
+    if len(coco) > 1:
+        names = ", ".join(path.name for path in coco)
+        raise InvalidInput("data", f"holds {names}; choose with --instances-file")
+    return coco[0] if coco else None
+
+
+def _looks_like_coco(path: Path) -> bool:
+    data = path.read_bytes().replace(b"\0", b"") if path.is_file() else b""
+    return b'"images"' in data and b'"annotations"' in data
