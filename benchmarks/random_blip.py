@@ -35,7 +35,8 @@ def write_full_size(folder: Path, role: str) -> Path:
 
 def write_tiny(folder: Path, role: str, words: Sequence[str], seed: int = 0) -> Path:
     """Small enough for unit tests, with weights large enough that the image changes the words."""
-    vision = _stack(48, 2, 3) | {"image_size": 96, "initializer_range": 0.2}
+    width = 48 if role == "captioner" else 32  # the VQA model needs one width throughout
+    vision = _stack(width, 2, 4) | {"image_size": 96, "initializer_range": 0.2}
     text = _stack(32, 3, 4) | {"initializer_range": 0.25}
     return _write(folder, role, vision, text, words, None, seed)
 

@@ -22,7 +22,9 @@ class ColourCaptioner:
 
     def caption(self, image: bytes, targets: Sequence[Target]) -> Reply[Caption]:
         picture = load_image(image)  # raises InvalidInput for a broken file
-        cells = np.asarray(picture.resize(GRID[::-1], Image.Resampling.BOX), float).reshape(-1, 1, 3)
+        cells = np.asarray(picture.resize(GRID[::-1], Image.Resampling.BOX), float).reshape(
+            -1, 1, 3
+        )
         nearest = np.square(cells - [ImageColor.getrgb(c) for c in COLOURS]).sum(2).argmin(1)
         results: list[Caption | InvalidInput] = []
         for target in targets:

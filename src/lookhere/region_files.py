@@ -14,14 +14,21 @@ from lookhere.regions import AttentionMap, Mask, Size
 
 
 def load_map(path: Path) -> AttentionMap:
-    """From `.npy`, an image, or JSON: rows of numbers, bare or under the key "weights"."""
+    """From `.npy`, an image, or JSON: rows of numbers, or a map as the API returns it."""
     try:
         if path.suffix.lower() != ".json":
             return AttentionMap(_array(path))
         content, _ = read_json(path)
-        return AttentionMap(content.get("weights") if isinstance(content, dict) else content)
+        return AttentionMap(_rows(content) if isinstance(content, dict) else content)
     except InvalidInput as error:
         raise InvalidInput(str(path), error.problem) from error
+
+
+def _rows(content: dict[str, Any]) -> Any:
+    try:
+        return np.reshape(content["weights"], (content["height"], content["width"]))
+    except (KeyError, TypeError, ValueError):
+        return content.get("weights")
 
 
 def load_mask(path: Path, size: Size) -> Mask:
@@ -59,4 +66,6 @@ def _array(path: Path) -> np.ndarray[Any, Any]:
         raise InvalidInput("file", f"is not a readable array of numbers: {error}") from error
     if not values.size:
         raise InvalidInput("file", "holds an empty array")
-    return values.squeeze() if values.ndim > 2 else values  # a batch or channel of one
+    while values.ndim > 2 and 1 in (values.shape[0], values.shape[-1]):  # a batch or channel of one
+        values = values[0] if len(values) == 1 else values[..., 0]
+    return values

@@ -21,11 +21,11 @@ def run(arguments: argparse.Namespace) -> int:
 
     like, dataset = steering.template(arguments), bulk.dataset(arguments)
     unit: Unit = "regions" if dataset.has_instances or arguments.masks else "images"
-    annotator = Annotator(
-        "questions" if arguments.questions else unit, like, arguments.masks, arguments.level
-    )
+    if arguments.questions or (unit == "images" and any(s.questions for s in dataset.samples)):
+        unit = "questions"
+    annotator = Annotator(unit, like, arguments.masks, arguments.level)
     samples = check_inputs(annotator, dataset, arguments.limit)
-    with bulk.services(arguments, vqa=arguments.questions) as (addresses, spread):
+    with bulk.services(arguments, vqa=unit == "questions") as (addresses, spread):
         count = annotate(annotator, dataset, samples, arguments.out, addresses, spread)
     earlier = f" ({count.earlier} lines were already there)" if count.earlier else ""
     print(

@@ -1,0 +1,113 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import data, processes
+from tests.support.needs import need_program
+
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+for name in [name for name in os.environ if name.startswith("LOOKHERE_")]:
+    if not name.startswith("LOOKHERE_TEST_"):
+        del os.environ[name]
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Folders of a random BLIP captioner and VQA model."""
+    from benchmarks.random_blip import write_tiny
+
+    folder = tmp_path_factory.mktemp("tiny")
+    return {role: write_tiny(folder / role, role, data.WORDS) for role in ("captioner", "vqa")}
+
+
+@pytest.fixture(scope="session")
+def captioner(tiny):
+    from lookhere_services import load_captioner
+
+    return load_captioner(tiny["captioner"], "cpu", "fp32")
+
+
+@pytest.fixture(scope="session")
+def answerer(tiny):
+    from lookhere_services import load_answerer
+
+    return load_answerer(tiny["vqa"], "cpu", "fp32")
+
+
+@pytest.fixture
+def host(gate):
+    """Starts a server on a loopback socket, from a thread of this process."""
+    with ExitStack() as stack:
+        yield lambda **options: stack.enter_context(processes.hosted(**options))
+        gate.allow()
+
+
+@pytest.fixture(scope="session")
+def address(tiny):
+    """One server with both tiny models."""
+    with processes.hosted(captioner=tiny["captioner"], vqa=tiny["vqa"]) as at:
+        yield at
+
+
+@pytest.fixture
+def redis(tmp_path):
+    with processes.Redis(need_program("redis-server"), tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    return data.write_dataset(tmp_path_factory.mktemp("data"), images=6)
+
+
+@pytest.fixture(scope="session")
+def long_dataset(tmp_path_factory):
+    """Far more images than a run has in flight, so that it can be stopped part-way."""
+    return data.write_dataset(tmp_path_factory.mktemp("long"), images=30)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process; gives its exit code, stdout and stderr."""
+    import logging
+    import signal
+
+    from lookhere_cli.main import main
+
+    def run(*words):
+        handler, handlers = signal.getsignal(signal.SIGTERM), logging.root.handlers[:]
+        capsys.readouterr()
+        try:
+            code = main([str(word) for word in words])
+        except SystemExit as stop:
+            code = stop.code
+        finally:
+            signal.signal(signal.SIGTERM, handler)
+            logging.root.handlers[:] = handlers
+        return (code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def gate(tmp_path, monkeypatch):
+    """Controls the servers that this test starts with `gate.model`."""
+    from tests.support.backends import Gate
+
+    (folder := tmp_path / "gate").mkdir()
+    monkeypatch.setenv("TEST_GATE", str(folder))
+    yield Gate(folder)
+    Gate(folder).allow()

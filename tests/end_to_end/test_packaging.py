@@ -1,0 +1,68 @@
+"""The wheel, installed away from the checkout."""
+
+import subprocess
+import sys
+import tomllib
+import zipfile
+
+import pytest
+
+from lookhere import Box
+from tests.support.data import png
+from tests.support.needs import ROOT
+
+pytestmark = pytest.mark.slow
+
+CLIENT = """
+import sys, lookhere
+with lookhere.Client(sys.argv[1], sys.argv[1]) as client:
+    print(client.caption("a.png", lookhere.Box(0, 0, 70, 70))[0].text)
+    print(client.ask("a.png", "what").answer)
+"""
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.run([sys.executable, "-m", "build", "--wheel", "-o", folder, ROOT], check=True)
+    [path] = folder.glob("*.whl")
+    return path
+
+
+def test_the_wheel_holds_every_file_of_the_four_packages(wheel):
+    expected = {
+        path.relative_to(ROOT / top).as_posix()
+        for top in ("src", "services", "evaluation")
+        for path in (ROOT / top).rglob("*.*")
+        if "__pycache__" not in path.parts
+    }
+    assert {
+        name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name
+    } == expected
+
+
+def test_the_client_alone_works_on_the_lowest_declared_versions(
+    wheel, tmp_path, address, captioner, answerer
+):
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"][:4]
+    subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
+    python, lowest = tmp_path / "bin" / "python", [each.replace(">=", "==") for each in needed]
+    subprocess.run([python, "-m", "pip", "install", "-q", *lowest], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", wheel], check=True)
+    (tmp_path / "a.png").write_bytes(png())
+    printed = subprocess.check_output([python, "-c", CLIENT, address], cwd=tmp_path, text=True)
+    caption, answer = (
+        captioner.caption(png(), Box(0, 0, 70, 70))[0].text,
+        answerer.answer(png(), "what")[0].text,
+    )
+    assert printed.splitlines() == [caption, answer]
+    command = [
+        tmp_path / "bin" / "lookhere",
+        "caption",
+        "a.png",
+        "--box",
+        "0,0,70,70",
+        "--captioner",
+        address,
+    ]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == f"{caption}\n"

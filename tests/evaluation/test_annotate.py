@@ -1,0 +1,84 @@
+from lookhere import Box, Mask, Target
+from tests.support.data import png, read_jsonl, write_json
+from tests.support.processes import lookhere
+
+
+def test_every_region_gets_one_line_with_its_ids_unchanged(tmp_path, address, captioner):
+    (tmp_path / "a.png").write_bytes(png())
+    (tmp_path / "broken.png").write_bytes(png()[:70])
+    box, runs = [10, 10, 600, 60], {"size": [2, 3], "counts": [1, 2, 3]}
+    regions = [
+        {"id": "007", "image_id": "img_7", "bbox": box, "segmentation": runs},
+        {"id": 2, "image_id": "img_7", "bbox": box, "segmentation": [[1, 1, 5, 5]]},
+        {"id": 3, "image_id": "img_7", "bbox": box, "segmentation": []},
+        {"id": 4, "image_id": "img_7", "bbox": [296.65, 388.33, 1.03, 0]},
+        *({"id": 2**60 + image, "image_id": image, "bbox": box} for image in (8, 9, 10)),
+    ]
+    names = {"img_7": "a.png", 8: "broken.png", 9: "absent.png"}
+    images = [{"id": key, "file_name": name} for key, name in names.items()]
+    write_json(tmp_path / "instances.json", {"images": images, "annotations": regions})
+    command = (
+        "annotate",
+        tmp_path,
+        "--out",
+        tmp_path / "out.jsonl",
+        "--masks",
+        "--captioner",
+        address,
+    )
+    assert lookhere(*command).stdout.startswith("7 regions = 3 captioned + 4 errors")
+    lines = read_jsonl(tmp_path / "out.jsonl")
+    assert [(e["image_id"], e["annotation_id"]) for e in lines] == [
+        (e["image_id"], e["id"]) for e in regions
+    ]
+    unforced, masked, boxed = captioner.caption(png(), [Target(), Mask(2, 3, [1, 2, 3]), Box(*box)])
+    assert [line["caption"] for line in lines[:3]] == [masked.text, boxed.text, boxed.text]
+    assert (lines[0]["same_as_unforced"], lines[0]["cut_off"]) == (
+        masked.text == unforced.text,
+        masked.cut_off,
+    )
+    assert all("fell back to the box" in line["note"] for line in lines[1:3])
+    for line, cause in zip(
+        lines[3:], ("box.height", "damaged", "absent.png", "not among"), strict=True
+    ):
+        assert cause in line["error"]
+    assert "7 lines were already there" in lookhere(*command).stdout
+    assert read_jsonl(tmp_path / "out.jsonl") == lines
+
+
+def test_questions_from_a_spreadsheet(tmp_path, address, captioner, answerer):
+    (tmp_path / "a.png").write_bytes(png())
+    (tmp_path / "asked.csv").write_text(
+        "Image;Question\r\na.png;what is this\r\na.png;\r\n", "utf-8-sig"
+    )
+    out = tmp_path / "out.jsonl"
+    lookhere(
+        "annotate", tmp_path / "asked.csv", "--out", out, "--captioner", address, "--vqa", address
+    )
+    good, empty = read_jsonl(out)
+    [answer] = answerer.answer(png(), "what is this")
+    assert (good["question_id"], good["answer"]) == (1, answer.text)
+    assert good["caption"] == captioner.caption(png(), answer.attention["question"])[0].text
+    assert "empty" in empty["error"]
+
+
+def test_a_plain_folder_of_images(dataset, tmp_path, address, captioner):
+    lookhere(
+        "annotate",
+        dataset / "images",
+        "--out",
+        tmp_path / "o.jsonl",
+        "--captioner",
+        address,
+        "--limit",
+        2,
+    )
+    found = [(line["image_id"], line["caption"]) for line in read_jsonl(tmp_path / "o.jsonl")]
+    assert found == [(f"{n}.png", captioner.caption(png(n))[0].text) for n in (1, 2)]
+
+
+def test_a_file_that_is_not_ours_is_left_alone(dataset, tmp_path, address):
+    (out := tmp_path / "notes.jsonl").write_text("precious")
+    done = lookhere("annotate", dataset, "--out", out, "--captioner", address, expect=2)
+    assert "move it" in done.stderr
+    assert out.read_text() == "precious"

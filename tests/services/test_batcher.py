@@ -1,0 +1,67 @@
+import asyncio
+import threading
+
+import pytest
+from lookhere_services.runtime.admission import Admission
+from lookhere_services.runtime.batcher import Batcher, Stage, Ticket
+
+from lookhere import Overloaded
+
+
+def batches_of(jobs, max_jobs=4, max_rows=10):
+    """Queues (value, rows, bulk) jobs behind a busy model; gives the batches and the results."""
+    batches, busy, release = [], threading.Event(), threading.Event()
+
+    def model(values):
+        busy.set()
+        release.wait()
+        batches.append(list(values))
+        if "bad" in values:
+            raise MemoryError
+        return [value.upper() for value in values]
+
+    async def run():
+        batcher, stage = Batcher(), Stage("test", model, max_jobs, max_rows)
+        first = asyncio.create_task(batcher.submit(stage, "first", 1, Ticket()))
+        await asyncio.to_thread(busy.wait)
+        tasks = [asyncio.create_task(batcher.submit(stage, v, n, Ticket(b))) for v, n, b in jobs]
+        await asyncio.sleep(0)
+        release.set()
+        results = await asyncio.gather(first, *tasks, return_exceptions=True)
+        await batcher.close()
+        return results[1:]
+
+    results = asyncio.run(run())
+    return batches[1:], results
+
+
+def test_waiting_jobs_share_a_batch_up_to_its_rows():
+    batches, results = batches_of([("a", 4, False), ("b", 4, False), ("c", 4, False)])
+    assert (batches, results) == ([["a", "b"], ["c"]], ["A", "B", "C"])
+
+
+def test_an_interactive_job_overtakes_bulk_work():
+    batches, _ = batches_of([("bulk", 1, True)] * 6 + [("person", 1, False)])
+    assert batches[0] == ["person"]
+
+
+def test_bulk_work_is_not_starved():
+    batches, _ = batches_of([("bulk", 1, True)] + [("person", 1, False)] * 20, max_jobs=1)
+    assert 0 < batches.index(["bulk"]) < 10
+
+
+def test_a_failing_batch_is_split_until_only_the_culprit_fails():
+    _, results = batches_of([(value, 1, False) for value in ("a", "bad", "c", "d")])
+    assert isinstance(results.pop(1), MemoryError)
+    assert results == ["A", "C", "D"]
+
+
+def test_admission_keeps_places_for_people_and_bounds_bytes():
+    admission = Admission(4)
+    with admission.place(0, True), admission.place(0, True), admission.place(0, True):
+        with pytest.raises(Overloaded), admission.place(0, bulk=True):
+            pass
+        with admission.place(0), pytest.raises(Overloaded), admission.place(0):
+            pass
+    with admission.place(300 * 2**20), pytest.raises(Overloaded), admission.place(100 * 2**20):
+        pass

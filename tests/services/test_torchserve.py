@@ -1,0 +1,90 @@
+"""Real TorchServe on loopback, against our gRPC service."""
+
+import base64
+import json
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from lookhere import Box, Client, Target
+from lookhere.v1 import caption_pb2, vqa_pb2
+from lookhere.wire import caption as caption_wire
+from lookhere.wire import json_form
+from lookhere.wire import vqa as vqa_wire
+from tests.support.compare import assert_same_answers, assert_same_captions
+from tests.support.data import png
+from tests.support.http import post
+from tests.support.needs import need_program
+from tests.support.processes import Running, assert_only_loopback, free_port, lookhere
+
+pytestmark = pytest.mark.slow
+
+TARGETS = [Target(), Target(Box(0, 0, 70, 70), return_attention=True), Target(Box(999, 0, 9, 9))]
+
+
+@pytest.fixture(scope="module")
+def torchserve(tiny, tmp_path_factory):
+    need_program("java")
+    store = tmp_path_factory.mktemp("store")
+    models = ("--model", tiny["captioner"], "--vqa-model", tiny["vqa"])
+    lookhere("package", "--out", store, *models, "--precision", "fp32")
+    ports = {usual: free_port() for usual in ("8080", "8081", "8082")}
+    settings = (store / "config.properties").read_text()
+    for usual, port in ports.items():
+        settings = settings.replace(f":{usual}\n", f":{port}\n")
+    settings += f"grpc_inference_port={free_port()}\ngrpc_management_port={free_port()}\n"
+    # A long wait for a full batch, so that the four calls of a test are sure to share one.
+    batching = {"1": {"marName": "captioner.mar", "batchSize": 4, "maxBatchDelay": 2000}}
+    settings += f"models={json.dumps({'captioner': batching})}\n"
+    (store / "config.properties").write_text(settings)
+    command = [Path(sys.executable).with_name("torchserve"), "--start", "--foreground", "--ncs"]
+    command += ["--model-store", ".", "--ts-config", "config.properties"]
+    environment = os.environ | {"TMPDIR": str(store), "TEMP": str(store)}
+    with Running(store / "log", command, cwd=store, env=environment) as running:
+        running.wait_for(
+            lambda: running.log.read_text().count("WORKER_MODEL_LOADED") >= 2, "workers"
+        )
+        key = json.loads((store / "key_file.json").read_text())["inference"]["key"]
+        assert_only_loopback(running.descendants())
+
+        def predict(model, body):
+            return post(f"http://127.0.0.1:{ports['8080']}/predictions/{model}", body, key)
+
+        yield predict, running
+
+
+def test_captions_equal_grpcs_and_a_bad_item_of_a_batch_fails_alone(torchserve, address):
+    predict, running = torchserve
+    bodies = [
+        json_form.to_json(caption_wire.request_to(png(i), TARGETS, False, False)) for i in (1, 2)
+    ]
+    broken = {"image": {"data": base64.b64encode(png()[:60]).decode()}}
+    with ThreadPoolExecutor(4) as threads:
+        calls = [bodies[0], broken, bodies[1], {"targets": 7}]
+        first, bad, second, malformed = threads.map(predict, ["captioner"] * 4, calls)
+    assert running.log.read_text().count("Backend received inference") == 1
+    assert (bad[0], bad[1]["error"]["field"]) == (400, "image")
+    assert (malformed[0], malformed[1]["error"]["field"]) == (400, "request")
+    with Client(address) as client:
+        for seed, (status, body) in ((1, first), (2, second)):
+            assert status == 200
+            theirs = caption_wire.reply_from(
+                json_form.from_json(body, caption_pb2.CaptionResponse())
+            )
+            ours = client.caption(png(seed), TARGETS)
+            assert_same_captions(theirs.results[:2], ours.results[:2])
+            assert str(theirs.results[2]) == str(ours.results[2])
+
+
+def test_answers_and_maps_equal_grpcs(torchserve, address):
+    questions = ["what is this", "where is the red dog"]
+    status, body = torchserve[0](
+        "vqa", json_form.to_json(vqa_wire.request_to(png(), questions, False, False))
+    )
+    assert status == 200
+    with Client(vqa=address) as client:
+        theirs = vqa_wire.reply_from(json_form.from_json(body, vqa_pb2.AnswerResponse()))
+        assert_same_answers(theirs, client.answer(png(), questions))

@@ -1,0 +1,207 @@
+"""The HTTP API, and the page in a real browser."""
+
+import base64
+import socket
+
+import jsonschema
+import openapi_spec_validator
+import pytest
+from playwright.sync_api import expect
+
+from benchmarks.processes import served
+from lookhere import Box, Client, Mask, Target, load_image
+from tests.support.browser import opened, screenshot
+from tests.support.data import blocks, png, saved, turned
+from tests.support.http import post
+from tests.support.processes import free_port
+
+IMAGE = {"data": base64.b64encode(png()).decode()}
+HOSTILE = '<img src=x onerror="alert(1)">'
+
+
+@pytest.fixture(scope="module")
+def url(address):
+    with served("web", "--captioner", address, "--vqa", address, "--token", "open-sesame") as web:
+        yield f"http://{web.address}/"
+
+
+@pytest.fixture
+def call(url):
+    """Also checks each reply against the OpenAPI description."""
+    description = post(f"{url}openapi.json", None)[1]
+
+    def checked(name, body, token="open-sesame", **headers):
+        status, reply = post(f"{url}v1/{name}", body, token, **headers)
+        [operation] = description["paths"][f"/v1/{name}"].values()
+        content = operation["responses"]["200" if status == 200 else "default"]["content"]
+        jsonschema.validate(reply, content["application/json"]["schema"] | description)
+        return status, reply
+
+    return checked
+
+
+def test_the_description_is_valid_openapi(url):
+    openapi_spec_validator.validate(post(f"{url}openapi.json", None)[1])
+
+
+def test_http_equals_grpc(call, address):
+    box = {"x": 5, "y": 5, "width": 70, "height": 70}
+    targets = [{"regions": [{"box": box}], "return_attention": True}, {"policy": "harder"}]
+    good, bad = call("caption", {"image": IMAGE, "targets": targets})[1]["results"]
+    asked = call("ask", {"image": IMAGE, "question": "what is this"})[1]
+    answered = call("answer", {"image": IMAGE, "questions": [{"text": "what is this"}]})[1]
+    with Client(address, address) as client:
+        assert good["caption"]["text"] == client.caption(png(), Box(**box))[0].text
+        expected = client.ask(png(), "what is this")
+    assert bad["error"]["field"] == "targets[1].policy"
+    assert (asked["answer"], asked["caption"]) == (expected.answer, expected.caption)
+    assert Box(**asked["box"]) == expected.box
+    assert answered["results"][0]["answer"]["text"] == expected.answer
+    assert call("info", None)[1]["captioner"]["grid_width"] == 6
+
+
+def test_the_preview_is_upright(call):
+    data = base64.b64encode(turned(blocks(size=(40, 20)), 6, "TIFF")).decode()
+    preview = call("preview", {"data": data})[1]
+    assert (preview["width"], preview["height"]) == (20, 40)
+    assert load_image(base64.b64decode(preview["jpeg"])).size == (20, 40)
+
+
+@pytest.mark.parametrize(
+    ("name", "body", "status", "words"),
+    [
+        ("caption", b"{", 400, "not JSON"),
+        ("caption", [], 400, "JSON object"),
+        ("caption", {"image": IMAGE, "target": []}, 400, 'no field named "target"'),
+        ("caption", {"image": {"data": "aGk="}}, 400, "known format"),
+        ("caption", {"image": {"key": "0" * 64}}, 404, "send its bytes"),
+        ("caption", {"image": IMAGE, "targets": [{}] * 257}, 413, "limit of 256"),
+        ("ask", {"image": IMAGE, "question": " "}, 400, "empty"),
+        ("ask", {"image": IMAGE, "question": "what", "level": "deep"}, 400, "not one of"),
+        ("ask", {"image": IMAGE, "question": "what", "policy": "x"}, 400, "unknown"),
+    ],
+)
+def test_bad_requests(call, name, body, status, words):
+    code, reply = call(name, body)
+    assert code == status
+    assert words in reply["error"]["message"]
+
+
+def test_the_token_and_the_content_type_are_needed(call):
+    assert call("info", None, token=None)[0] == call("info", None, token="guess")[0] == 401
+    assert call("caption", {"image": IMAGE}, **{"Content-Type": "text/plain"})[0] == 400
+
+
+def test_a_huge_body_is_refused_before_it_is_sent(url):
+    host, port = url.split("/")[2].split(":")
+    with socket.create_connection((host, int(port)), timeout=30) as connection:
+        head = "POST /v1/caption HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer open-sesame\r\n"
+        connection.sendall(f"{head}Content-Length: 999999999\r\n\r\n".encode())
+        assert connection.recv(4096).startswith(b"HTTP/1.1 413")
+
+
+def test_a_service_that_is_away_is_503():
+    away = f"127.0.0.1:{free_port()}"
+    with served("web", "--captioner", away, "--vqa", away) as web:
+        status, reply = post(f"http://{web.address}/v1/caption", {"image": IMAGE})
+    assert (status, reply["error"]["reason"]) == (503, "UNAVAILABLE")
+    assert web.process.returncode == 0
+
+
+def choose(page, data, name="photo.png"):
+    page.set_input_files("#file", {"name": name, "mimeType": "image/png", "buffer": data})
+
+
+def start(page, name="photo.png"):
+    expect(page.get_by_role("alert")).to_contain_text("needs its token")
+    page.keyboard.type("open-sesame\n")
+    choose(page, png(), name)
+    expect(page.locator("#unforced .word").first).to_be_visible()
+
+
+def steered_by(page, action):
+    """The target that an action sends, once its caption is shown."""
+    with page.expect_response("**/v1/caption") as exchange:
+        action()
+    words = exchange.value.json()["results"][0]["caption"]["words"]
+    expect(page.locator("#steered .word")).to_have_text([each["word"] for each in words])
+    return exchange.value.request.post_data_json["targets"][0]
+
+
+def drag(page, start, end):
+    stage = page.locator("#stage").bounding_box()
+    for (x, y), press in ((start, page.mouse.down), (end, page.mouse.up)):
+        page.mouse.move(stage["x"] + x * stage["width"], stage["y"] + y * stage["height"], steps=4)
+        press()
+
+
+def pixels(page):
+    return page.evaluate("() => document.getElementById('stage').toDataURL()")
+
+
+def test_drawing_a_box_a_point_and_a_mask_gets_captions(url, captioner):
+    with opened(url) as page:
+        start(page)
+        box = steered_by(page, lambda: drag(page, (0.75, 0.5), (0.25, 0.1)))["regions"][0]["box"]
+        assert Box(**box).xywh == pytest.approx((40, 12, 80, 48), abs=1)
+        [expected] = captioner.caption(png(), [Target(Box(**box), return_attention=True)])
+        expect(page.locator("#steered .word")).to_have_text([w.word for w in expected.words])
+        plain = pixels(page)
+        page.locator("#steered .word").first.hover()
+        assert pixels(page) != plain
+        screenshot(page, "box")
+        assert (
+            steered_by(page, lambda: page.select_option("#policy", "additive"))["policy"]
+            == "additive-3"
+        )
+        assert (
+            steered_by(page, lambda: page.press("#strength", "ArrowRight"))["policy"]
+            == "additive-3.5"
+        )
+        page.get_by_label("Point", exact=True).check()
+        point = steered_by(page, lambda: drag(page, (0.5, 0.25), (0.5, 0.25)))["regions"][0][
+            "point"
+        ]
+        assert (point["x"], point["y"]) == pytest.approx((80, 30), abs=1)
+        page.get_by_label("Paint").check()
+        mask = steered_by(page, lambda: drag(page, (0.1, 0.8), (0.6, 0.8)))["regions"][0]["mask"]
+        painted = Mask(**mask).to_array()
+        assert painted[77, 10:57].all()
+        assert not painted[:70].any()
+
+
+def test_it_works_by_keyboard_at_phone_width_and_keeps_text_as_text(url):
+    with opened(url, viewport={"width": 360, "height": 740}) as page:
+        start(page, f"{HOSTILE}.png")
+        page.focus("#stage")
+        for key in ("Enter", "Shift+ArrowRight", "Shift+ArrowDown", "Shift+ArrowDown"):
+            page.keyboard.press(key)
+        box = steered_by(page, lambda: page.keyboard.press("Enter"))["regions"][0]["box"]
+        assert Box(**box).xywh == pytest.approx((80, 60, 16, 24))
+        page.keyboard.press("Tab")
+        asked = steered_by(page, lambda: page.keyboard.type(f"{HOSTILE}\n"))
+        expect(page.locator("#levels label")).to_have_text(["word", "phrase", "question"])
+        assert steered_by(page, lambda: page.get_by_label("word", exact=True).check()) != asked
+        expect(page.locator("#asked")).to_have_text(HOSTILE)
+        expect(page.locator("#file-name")).to_have_text(f"{HOSTILE}.png")
+        assert page.locator("img").count() == 0
+        assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
+        screenshot(page, "phone")
+
+
+def test_it_shows_progress_and_errors_and_recovers(url):
+    with opened(url) as page:
+        start(page)
+        choose(page, b"not a photo")
+        expect(page.get_by_role("alert")).to_contain_text("is not an image in a known format")
+        held = []
+        page.route("**/v1/preview", lambda route: held.append(route))
+        choose(page, saved(blocks(3), "TIFF"), "scan.tiff")
+        expect(page.locator("#busy")).to_be_visible()
+        expect(page.locator("#status")).to_have_text("Reading the photo…")
+        while not held:
+            page.wait_for_timeout(20)
+        held[0].continue_()
+        expect(page.locator("#file-name")).to_have_text("scan.tiff")
+        expect(page.locator("#busy")).to_be_hidden()
+        expect(page.locator("#error")).to_be_empty()

@@ -1,0 +1,74 @@
+"""Backends that a test can hold up, watch and break."""
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from examples.colour_captioner import ColourCaptioner
+from lookhere import AttentionMap, WordAttention
+
+
+class Gated(ColourCaptioner):
+    """Notes each call in the folder TEST_GATE, and holds those past the number allowed."""
+
+    def __init__(self):
+        self._gate = Gate(Path(os.environ["TEST_GATE"]))
+
+    def caption(self, image, targets):
+        with (self._gate.folder / "calls").open("a") as calls:
+            calls.write(f"{os.getpid()} {targets[0].decoding.prefix}\n")
+        while len(self._gate.calls) > self._gate.allowed:
+            time.sleep(0.01)
+        if targets[0].decoding.prefix.startswith("crash"):
+            raise RuntimeError(targets[0].decoding.prefix)
+        return super().caption(image, targets)
+
+
+class Gate:
+    model = "tests.support.backends:Gated"
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    @property
+    def calls(self):
+        """The process id and the first target's prefix, of each call that has begun."""
+        path = self.folder / "calls"
+        return (
+            [line.split(" ", 1) for line in path.read_text().splitlines()] if path.exists() else []
+        )
+
+    @property
+    def allowed(self):
+        path = self.folder / "allow"
+        return float(path.read_text()) if path.exists() else float("inf")
+
+    def allow(self, calls="inf"):
+        (draft := self.folder / "draft").write_text(str(calls))
+        draft.replace(self.folder / "allow")
+
+    def hold(self, after=0):
+        self.allow(len(self.calls) + after)
+
+    @property
+    def is_holding(self):
+        return len(self.calls) > self.allowed
+
+
+class Deaf(ColourCaptioner):
+    """Ignores where it is told to look."""
+
+    def caption(self, image, targets):
+        return super().caption(image, [replace(target, regions=()) for target in targets])
+
+
+class Talkative(ColourCaptioner):
+    """Twenty words a caption, each with a map of BLIP's size."""
+
+    def caption(self, image, targets):
+        words = (WordAttention("word", AttentionMap(np.ones((24, 24)))),) * 20
+        reply = super().caption(image, targets)
+        return replace(reply, results=[replace(each, words=words) for each in reply])

@@ -1,0 +1,42 @@
+"""Real Chromium, headless, kept off the network."""
+
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from tests.support.needs import need_program
+
+_FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@contextmanager
+def opened(url, **options):
+    """A page at `url`. It fails on a script error, a dialog, or a request to another place."""
+    program, problems = need_program("chromium"), []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program, args=_FLAGS, chromium_sandbox=os.geteuid() != 0
+        )
+        page = browser.new_page(**options)
+        page.on("pageerror", problems.append)
+        page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
+        page.on(
+            "console", lambda line: "Content Security" in line.text and problems.append(line.text)
+        )
+        page.on("request", lambda r: r.url.startswith((url, "data:")) or problems.append(r.url))
+        page.goto(url)
+        yield page
+        browser.close()
+    assert problems == []
+
+
+def screenshot(page, name):
+    """Kept for a person to look at, if LOOKHERE_TEST_SCREENSHOTS names a folder."""
+    if folder := os.environ.get("LOOKHERE_TEST_SCREENSHOTS"):
+        page.screenshot(path=Path(folder) / f"{name}.png", full_page=True)

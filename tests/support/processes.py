@@ -1,0 +1,146 @@
+"""Real servers and commands for tests. All listen on loopback, and are ended by their own ids."""
+
+import ipaddress
+import signal
+import socket
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+
+import psutil
+import redis
+
+from benchmarks.processes import LOOKHERE
+from tests.support.needs import ROOT
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, what, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+@contextmanager
+def hosted(captioner=None, vqa=None, precision="fp32", token=None, **options):
+    from lookhere_services.hosting import host_models
+    from lookhere_services.runtime.server import serving_in_background
+    from lookhere_services.runtime.servicer import ServiceOptions
+
+    models = {role: str(m) for role, m in {"captioner": captioner, "vqa": vqa}.items() if m}
+    services = host_models(models, "cpu", precision, ServiceOptions(**options))
+    with serving_in_background(services, token) as address:
+        yield address
+
+
+def lookhere(*words, expect=0, **options):
+    """Run a command to its end, in a process of its own."""
+    command = [*LOOKHERE, *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=ROOT, **options)
+    assert done.returncode == expect, done.stderr
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+class Running:
+    """A process that a test can watch and stop. Whatever it leaves behind is killed afterwards."""
+
+    def __init__(self, log, command, **options):
+        self.log = log
+        with log.open("w") as file:
+            self.process = psutil.Popen(
+                list(map(str, command)),
+                **{"cwd": ROOT, "stdout": file, "stderr": file, "start_new_session": True}
+                | options,
+            )
+        self._seen = set()
+
+    def descendants(self):
+        """Every live process that it has been seen to start, even if it has died since."""
+        with suppress(psutil.NoSuchProcess):
+            self._seen.update(self.process.children(recursive=True))
+        return [each for each in self._seen if _is_alive(each)]
+
+    def wait_for(self, condition, what):
+        def check():
+            ended = self.process.poll() is not None
+            result = condition()
+            assert result or not ended, self.log.read_text()
+            return result
+
+        return wait_until(check, what)
+
+    def finish(self, expect=0):
+        self.descendants()
+        assert self.process.wait(300) == expect, self.log.read_text()
+        return self.log.read_text()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        everything = [self.process, *self.descendants()]
+        for each in everything:
+            with suppress(psutil.NoSuchProcess):
+                each.kill()
+        self.process.wait()
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def assert_only_loopback(processes):
+    """No listener, and no connection's far end, is off this machine's loopback."""
+    ends = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            for each in process.net_connections("inet"):
+                if each.status == psutil.CONN_LISTEN or each.raddr:
+                    ends.append((process.name(), (each.raddr or each.laddr).ip))
+    assert ends
+    assert [
+        e for e in ends if not ipaddress.ip_address(e[1].removeprefix("::ffff:")).is_loopback
+    ] == []
+
+
+class Redis:
+    def __init__(self, program, folder):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self.client = redis.Redis.from_url(self.url)
+        self._command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self._folder = folder
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, cwd=self._folder, stdout=subprocess.DEVNULL)
+        wait_until(self._answers, "Redis")
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+    def _answers(self):
+        with suppress(redis.ConnectionError):
+            return self.client.ping()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
