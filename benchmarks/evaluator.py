@@ -18,19 +18,24 @@ from lookhere.datasets import Annotation, Sample
 
 def evaluator_seconds(batch: Sequence[Job], captioner: str) -> float:
     """Seconds an image, from reading the first image to writing the last line."""
-    annotator = Annotator("regions", replace(batch[0].targets[0], regions=[]))
-    addresses, started = Addresses(captioner), []
+    annotator = Annotator("regions", replace(batch[0].targets[0], regions=()))
+    addresses, drawn_at = Addresses(captioner), []
+
+    def timed(sample: Sample) -> Sample:
+        drawn_at.append(time.perf_counter())
+        return sample
+
     with tempfile.TemporaryDirectory() as folder, closing(Services(addresses)) as services:
         samples = [_sample(Path(folder), number, job) for number, job in enumerate(batch)]
         # Ray's start is over when the first sample is drawn. It is paid once, however long a run.
-        drawn = (started.append(time.perf_counter()) or sample for sample in samples)
+        drawn = map(timed, samples)
         with Journal(Path(folder, "out.jsonl")) as journal:
             for lines in fan_out(annotator, drawn, addresses, Spread(), services.models()):
                 if failed := [line for line in lines if "error" in line]:
                     raise RuntimeError(failed[0])
                 journal.append(lines)
                 ended = time.perf_counter()
-    return (ended - started[0]) / len(batch)
+    return (ended - drawn_at[0]) / len(batch)
 
 
 def _sample(folder: Path, number: int, job: Job) -> Sample:

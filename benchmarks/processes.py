@@ -1,14 +1,19 @@
-"""Running `lookhere serve` as a child process, on loopback."""
+"""Running `lookhere serve` and Redis as child processes, on loopback."""
 
 import re
+import signal
+import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
+
+import redis
 
 LOOKHERE = (sys.executable, "-m", "lookhere_cli")
 _READY = re.compile(r"ready at (?:https?://)?([\w.]+:\d+)")
@@ -44,3 +49,45 @@ def served(role: str, *flags: str | Path) -> Iterator[Server]:
         finally:
             process.terminate()
             process.wait()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+class Redis:
+    """A redis-server that can be made to fail."""
+
+    def __init__(self, folder: str | Path) -> None:
+        self._port = free_port()
+        self._folder = folder
+        self.url = f"redis://127.0.0.1:{self._port}"
+        self.client = redis.Redis.from_url(self.url)
+
+    def start(self) -> None:
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self._port), "--save", ""]
+        self._process = subprocess.Popen(command, cwd=self._folder, stdout=subprocess.DEVNULL)
+        while self._process.poll() is None:
+            with suppress(redis.ConnectionError):
+                self.client.ping()
+                return
+            time.sleep(0.02)
+        raise RuntimeError("redis-server did not start")
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def freeze(self) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.kill()

@@ -1,9 +1,11 @@
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from benchmarks.processes import Redis
 from tests.support import data, processes
 from tests.support.needs import need_program
 
@@ -12,6 +14,8 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 for name in [name for name in os.environ if name.startswith("LOOKHERE_")]:
     if not name.startswith("LOOKHERE_TEST_"):
         del os.environ[name]
+# A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "quick",
@@ -64,7 +68,8 @@ def address(tiny):
 
 @pytest.fixture
 def redis(tmp_path):
-    with processes.Redis(need_program("redis-server"), tmp_path) as server:
+    need_program("redis-server")
+    with Redis(tmp_path) as server:
         yield server
 
 
@@ -83,7 +88,6 @@ def long_dataset(tmp_path_factory):
 def cli(capsys):
     """Runs a command in this process; gives its exit code, stdout and stderr."""
     import logging
-    import signal
 
     from lookhere_cli.main import main
 

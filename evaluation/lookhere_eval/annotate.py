@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tqdm import tqdm
 
@@ -73,7 +73,7 @@ class Annotator:
         else:
             pointed = self._answers(lines, sample, image, services)
         if pointed:
-            targets = [replace(self.like, regions=[region]) for _, region in pointed]
+            targets = [replace(self.like, regions=(region,)) for _, region in pointed]
             plain, *results = services.caption(image, [unforced, *targets]).results
             for (line, _), result in zip(pointed, results, strict=True):
                 line |= _described(result)
@@ -198,6 +198,5 @@ def _described(result: Caption | InvalidInput) -> Record:
 
 
 def _identity(line: Record) -> tuple[str, str]:
-    return id_text(line["image_id"]), id_text(
-        line.get("annotation_id", line.get("question_id", ""))
-    )
+    item: Any = line.get("annotation_id", line.get("question_id", ""))
+    return id_text(line["image_id"]), id_text(item)

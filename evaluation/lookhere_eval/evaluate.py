@@ -9,11 +9,12 @@ from tqdm import tqdm
 from lookhere.datasets import Dataset
 from lookhere.datasets.samples import id_text
 from lookhere.errors import InvalidInput
+from lookhere.results import ModelInfo
 from lookhere.text import words
 from lookhere_eval import inputs
 from lookhere_eval.experiment import Experiment
 from lookhere_eval.fan_out import Spread, fan_out
-from lookhere_eval.journal import Journal
+from lookhere_eval.journal import Journal, Record
 from lookhere_eval.metrics.controllability import NEIGHBOURS
 from lookhere_eval.metrics.naming import Namer
 from lookhere_eval.records import FORMAT_VERSION, RunFolder
@@ -39,6 +40,29 @@ def evaluate(
     """Write the run's manifest and records. Scoring them is `report.write.write_report`."""
     check_dataset(dataset, options)
     run, samples = RunFolder(out), dataset.samples[: options.limit]
+    # Locked first: a second run must be told at once, not after queueing behind the first.
+    with Journal(run.records_path) as journal:
+        experiment, manifest, models = _plan(dataset, options, addresses)
+        journal.claim(run.manifest_path, manifest)
+        finished = {id_text(each.image["image_id"]): each.end_offset for each in run.images()}
+        journal.truncate(max(finished.values(), default=0))
+        remaining = [sample for sample in samples if id_text(sample.id) not in finished]
+        if not remaining:
+            return
+        with (
+            tqdm(total=len(samples), initial=len(finished), unit="image", smoothing=0) as progress,
+            closing(fan_out(experiment, remaining, addresses, spread, models)) as results,
+        ):
+            for records in results:
+                journal.append(records)
+                progress.update()
+
+
+def _plan(
+    dataset: Dataset, options: Options, addresses: Addresses
+) -> tuple[Experiment, Record, dict[str, ModelInfo]]:
+    """The experiment, its manifest, and the models that it will run on."""
+    samples = dataset.samples[: options.limit]
     with closing(Services(addresses)) as services:
         models = services.models()
         name_words = sorted({word for name in dataset.categories for word in words(name)})
@@ -54,17 +78,4 @@ def evaluate(
     )
     manifest = inputs.manifest(FORMAT_VERSION, asdict(settings), dataset, samples, models)
     manifest |= {"categories": dataset.categories, "neighbours": neighbours}
-    with Journal(run.records_path) as journal:
-        journal.claim(run.manifest_path, manifest)
-        finished = {id_text(each.image["image_id"]): each.end_offset for each in run.images()}
-        journal.truncate(max(finished.values(), default=0))
-        remaining = [sample for sample in samples if id_text(sample.id) not in finished]
-        if not remaining:
-            return
-        with (
-            tqdm(total=len(samples), initial=len(finished), unit="image", smoothing=0) as progress,
-            closing(fan_out(experiment, remaining, addresses, spread, models)) as results,
-        ):
-            for records in results:
-                journal.append(records)
-                progress.update()
+    return experiment, manifest, models

@@ -80,13 +80,13 @@ def fan_out(
         import ray
 
         # A job changes nothing outside its reply, so a lost call can simply be made again.
-        worker: Any = ray.remote(
+        worker: Any = ray.remote(_Worker).options(
             num_cpus=0,
             max_concurrency=_BATCHES_PER_WORKER,
             max_restarts=5,
             max_task_retries=5,
             scheduling_strategy="SPREAD",
-        )(_Worker)
+        )
         workers = [worker.remote(job, addresses) for _ in range(spread.workers)]
         window: deque[Any] = deque()
 

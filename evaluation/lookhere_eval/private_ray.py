@@ -22,6 +22,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from lookhere.errors import InvalidInput, LookhereError, Unavailable
 
@@ -30,6 +31,14 @@ _CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _TOKEN = secrets.token_hex(32)
 # Ray's socket paths add some 70 bytes to its folder, and may not pass 107.
 _MAX_FOLDER_LENGTH = 35
+_PRIVATE_NODE: dict[str, Any] = {
+    "address": "local",
+    "include_dashboard": False,
+    "num_cpus": 0,  # actors only wait on RPCs; each declared CPU would start an idle worker
+    "num_gpus": 0,
+    "object_store_memory": 200 * 2**20,
+    "resources": {"TPU": 0},
+}
 
 
 def private_environment(folder: Path) -> dict[str, str | None]:
@@ -70,20 +79,7 @@ def _private() -> Iterator[None]:
         parent = "/tmp"
     with tempfile.TemporaryDirectory(prefix="lh-", dir=parent, ignore_cleanup_errors=True) as home:
         variables = private_environment(Path(home))
-        with _environment(variables), _connection():
-            import ray
-
-            ray.init(
-                address="local",
-                include_dashboard=False,
-                # Actors only wait on RPCs; each declared CPU would start an idle worker.
-                num_cpus=0,
-                num_gpus=0,
-                object_store_memory=200 * 2**20,
-                resources={"TPU": 0},
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-            )
+        with _environment(variables), _connection(**_PRIVATE_NODE):
             yield
 
 
@@ -92,14 +88,7 @@ def _joined(address: str) -> Iterator[None]:
     if address == "local":
         raise InvalidInput("ray", "'local' would start Ray with its defaults; leave --ray out")
     _check_reachable(address)
-    with _environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}), _connection():
-        import ray
-
-        try:
-            ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-        except Exception as error:  # Ray has no one type for this
-            reason = (str(error).splitlines() or [type(error).__name__])[0]
-            raise Unavailable(f"cannot join the Ray cluster at {address}: {reason}") from error
+    with _environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}), _connection(address=address):
         yield
 
 
@@ -117,19 +106,25 @@ def _check_reachable(address: str) -> None:
 
 
 @contextmanager
-def _connection() -> Iterator[None]:
-    """Shut Ray down afterwards, and take back the SIGTERM handler that it replaces."""
+def _connection(**options: Any) -> Iterator[None]:
     import ray
 
     if ray.is_initialized():
         raise LookhereError("this process is already connected to Ray; call ray.shutdown() first")
     handler = signal.getsignal(signal.SIGTERM)
     try:
+        try:
+            ray.init(**options, logging_level=logging.ERROR, log_to_driver=False)
+        except Exception as error:  # Ray has no one type for this
+            reason = (str(error).splitlines() or [type(error).__name__])[0]
+            raise Unavailable(f"cannot use Ray at {options['address']}: {reason}") from error
+        finally:
+            # Ray replaces it with one that prints a native stack trace.
+            if handler is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, handler)
         yield
     finally:
         ray.shutdown()
-        if handler is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, handler)
 
 
 @contextmanager

@@ -164,7 +164,7 @@ def _required(name: str, service: Service | None) -> Service:
 def steered_by(answer: Answer, level: str, like: Target | None) -> Target:
     if level not in answer.attention:
         raise InvalidInput("level", f"{level!r} is not one of {', '.join(answer.attention)}")
-    return replace(like or Target(), regions=[answer.attention[level]])
+    return replace(like or Target(), regions=(answer.attention[level],))
 
 
 def focused(answer: Answer, level: str, captions: Reply[Caption]) -> FocusedAnswer:

@@ -12,7 +12,7 @@ from lookhere.backends import Answerer, Captioner
 from lookhere.errors import InvalidInput
 from lookhere.policies import POLICY_KINDS, Policy
 from lookhere.queries import Query
-from lookhere.regions import AttentionMap, Box, Mask, Point, WholeImage
+from lookhere.regions import AttentionMap, Box, Mask, Point, Region, WholeImage
 from lookhere.results import DEFAULT_LEVEL, Answer, Caption
 from lookhere.targets import Target
 
@@ -41,7 +41,12 @@ def check_captioner(captioner: Captioner) -> dict[str, str | None]:
         _require(Policy.parse(info.default_policy).kind in info.policies, "unsupported default")
 
     def takes_everything() -> None:
-        regions = [_LEFT, Point(80, 100), Mask.from_array(np.eye(3)), AttentionMap([[1, 3]])]
+        regions: list[Region] = [
+            _LEFT,
+            Point(80, 100),
+            Mask.from_array(np.eye(3)),
+            AttentionMap([[1, 3]]),
+        ]
         policies = [_SPELLINGS.get(kind, kind) for kind in captioner.info().policies]
         targets = [Target(WholeImage()), Target(avoid=_LEFT), *map(Target, regions)]
         captions(Target(), *targets, *(Target(_LEFT, policy=policy) for policy in policies))

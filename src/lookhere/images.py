@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from lookhere.errors import InvalidInput, LimitExceeded
 
@@ -79,7 +79,7 @@ def image_orientation(data: bytes) -> int:
     with _opened(data) as image:
         # The HEIC reader turns the pixels itself, and moves the tag.
         tag = image.info.get("original_orientation") or image.getexif().get(_ORIENTATION)
-        return int(tag) if tag in range(1, 9) else 1
+        return tag if isinstance(tag, int) and 1 <= tag <= 8 else 1
 
 
 def image_size(data: bytes) -> tuple[int, int]:
@@ -145,7 +145,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         raise
     except Image.DecompressionBombError:
         raise too_large from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         known = ", ".join(_readable_formats())
         raise InvalidInput("image", f"is not an image in a known format ({known})") from None
     except Exception as error:  # decoders report damage with many exception types

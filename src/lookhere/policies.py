@@ -68,7 +68,7 @@ class Policy:
 SELF_ATTENDING = Policy("self-attending")
 
 
-def blend(own: Weights, external: Weights, strength: Any) -> Weights:
+def blend(own: Any, external: Any, strength: Weights) -> Weights:
     """The applied attention, for NumPy arrays or tensors alike."""
     applied: Weights = own * (1 - strength) + external * strength
     return applied

@@ -98,17 +98,17 @@ def _targets(arguments: argparse.Namespace, data: bytes, size: tuple[int, int]) 
 
     like = replace(
         steering.template(arguments),
-        avoid=[placed(*each) for each in arguments.avoid],
+        avoid=tuple(placed(*each) for each in arguments.avoid),
         return_attention=bool(arguments.overlay or arguments.per_word),
     )
     regions = [placed(*each) for each in arguments.regions]
     groups = [regions] if arguments.together and regions else [[region] for region in regions]
-    targets = [replace(like, regions=group) for group in groups]
+    targets = [replace(like, regions=tuple(group)) for group in groups]
     if arguments.sliding_window:
         probe = replace(like, policy=like.policy or "unlimited")
-        targets += [replace(probe, regions=[window]) for window in sliding_windows()]
+        targets += [replace(probe, regions=(window,)) for window in sliding_windows()]
     if arguments.control:
-        targets.append(replace(like, regions=[WholeImage()]))
+        targets.append(replace(like, regions=(WholeImage(),)))
     return targets or [like]
 
 

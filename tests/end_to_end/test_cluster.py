@@ -13,8 +13,8 @@ import psutil
 import pytest
 from lookhere_eval.private_ray import private_environment
 
-from benchmarks.processes import LOOKHERE
-from tests.support.processes import Running, assert_only_loopback, free_port
+from benchmarks.processes import LOOKHERE, free_port
+from tests.support.processes import Running, assert_only_loopback
 
 pytestmark = pytest.mark.slow
 

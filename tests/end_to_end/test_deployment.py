@@ -15,11 +15,12 @@ import pytest
 import redis
 import yaml
 
+from benchmarks.processes import free_port
 from lookhere_cli.main import build_parser
 from tests.support.data import png
 from tests.support.http import post
 from tests.support.needs import ROOT, need_program
-from tests.support.processes import Running, assert_only_loopback, free_port
+from tests.support.processes import Running, assert_only_loopback
 
 
 def compose(*overrides):

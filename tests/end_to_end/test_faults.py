@@ -8,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.processes import LOOKHERE, served
+from benchmarks.processes import LOOKHERE, free_port, served
 from tests.support.data import png, read_jsonl
-from tests.support.processes import Running, assert_only_loopback, free_port, lookhere, wait_until
+from tests.support.processes import Running, assert_only_loopback, lookhere, wait_until
 
 pytestmark = pytest.mark.slow
+
+AGENTS = ("ray::Dashboard", "ray::RuntimeEnv")
 
 
 @pytest.fixture
@@ -84,12 +86,15 @@ def test_a_service_that_never_comes_back(runs, gate, captioner):
 def test_a_killed_driver_and_a_torn_line(runs, captioner):
     with runs.start_and_hold(captioner) as driver:
         driver.process.kill()
-        wait_until(lambda: not driver.descendants(), "Ray to end", 60)
+        # Ray's two agents linger for a while, trying to report the death of the rest.
+        wait_until(
+            lambda: all(each.name().startswith(AGENTS) for each in driver.descendants()), "Ray"
+        )
     os.truncate(runs.out / "records.jsonl", runs.size - 9)
     runs.gate.allow()
-    before = len(runs.gate.calls)
+    before, kept = len(runs.gate.calls), (runs.out / "records.jsonl").read_text().count('"file":')
     lookhere(*runs.words(captioner))
-    assert len(runs.gate.calls) - before < 30 + 8  # the calls that were in flight may still land
+    assert len(runs.gate.calls) - before <= 30 - kept + 1  # the torn image is made again
     runs.assert_as_if_unbroken()
 
 

@@ -9,6 +9,7 @@ import pytest
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from PIL import Image
 
+from benchmarks.processes import free_port
 from lookhere import (
     AsyncClient,
     AttentionMap,
@@ -30,7 +31,6 @@ from lookhere.v1 import caption_pb2, caption_pb2_grpc
 from lookhere.wire.caption import reply_to
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import blocks, png, saved
-from tests.support.processes import free_port
 
 BOX = Box(10, 10, 60, 60)
 TARGETS = [Target(), Target(BOX, return_attention=True, decoding=Decoding(candidates=2))]

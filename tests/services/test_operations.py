@@ -18,13 +18,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from lookhere_services.runtime.access import Access
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.processes import LOOKHERE, served
+from benchmarks.processes import LOOKHERE, free_port, served
 from lookhere import Client, Decoding, LookhereError, Target, Unauthenticated, Unavailable
 from lookhere.channels import Endpoint
 from lookhere.v1 import caption_pb2_grpc
 from lookhere.wire.caption import request_to
 from tests.support.data import png
-from tests.support.processes import Running, free_port, lookhere, wait_until
+from tests.support.processes import Running, lookhere, wait_until
 
 pytestmark = pytest.mark.slow
 

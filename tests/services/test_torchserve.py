@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.processes import free_port
 from lookhere import Box, Client, Target
 from lookhere.v1 import caption_pb2, vqa_pb2
 from lookhere.wire import caption as caption_wire
@@ -18,7 +19,7 @@ from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import png
 from tests.support.http import post
 from tests.support.needs import need_program
-from tests.support.processes import Running, assert_only_loopback, free_port, lookhere
+from tests.support.processes import Running, assert_only_loopback, lookhere
 
 pytestmark = pytest.mark.slow
 

@@ -8,12 +8,11 @@ import openapi_spec_validator
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.processes import served
+from benchmarks.processes import free_port, served
 from lookhere import Box, Client, Mask, Target, load_image
 from tests.support.browser import opened, screenshot
 from tests.support.data import blocks, png, saved, turned
 from tests.support.http import post
-from tests.support.processes import free_port
 
 IMAGE = {"data": base64.b64encode(png()).decode()}
 HOSTILE = '<img src=x onerror="alert(1)">'

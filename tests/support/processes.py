@@ -1,22 +1,14 @@
 """Real servers and commands for tests. All listen on loopback, and are ended by their own ids."""
 
 import ipaddress
-import signal
-import socket
 import subprocess
 import time
 from contextlib import contextmanager, suppress
 
 import psutil
-import redis
 
 from benchmarks.processes import LOOKHERE
 from tests.support.needs import ROOT
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def wait_until(condition, what, seconds=120):
@@ -42,7 +34,7 @@ def hosted(captioner=None, vqa=None, precision="fp32", token=None, **options):
 def lookhere(*words, expect=0, **options):
     """Run a command to its end, in a process of its own."""
     command = [*LOOKHERE, *map(str, words)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=ROOT, **options)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=180, cwd=ROOT, **options)
     assert done.returncode == expect, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
@@ -78,7 +70,7 @@ class Running:
 
     def finish(self, expect=0):
         self.descendants()
-        assert self.process.wait(300) == expect, self.log.read_text()
+        assert self.process.wait(180) == expect, self.log.read_text()
         return self.log.read_text()
 
     def __enter__(self):
@@ -110,37 +102,3 @@ def assert_only_loopback(processes):
     assert [
         e for e in ends if not ipaddress.ip_address(e[1].removeprefix("::ffff:")).is_loopback
     ] == []
-
-
-class Redis:
-    def __init__(self, program, folder):
-        self.port = free_port()
-        self.url = f"redis://127.0.0.1:{self.port}"
-        self.client = redis.Redis.from_url(self.url)
-        self._command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self._folder = folder
-
-    def start(self):
-        self.process = subprocess.Popen(self._command, cwd=self._folder, stdout=subprocess.DEVNULL)
-        wait_until(self._answers, "Redis")
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
-
-    def thaw(self):
-        self.process.send_signal(signal.SIGCONT)
-
-    def _answers(self):
-        with suppress(redis.ConnectionError):
-            return self.client.ping()
-
-    def __enter__(self):
-        self.start()
-        return self
-
-    def __exit__(self, *exception):
-        self.kill()

@@ -36,7 +36,7 @@ def strength_plot(metrics: Mapping[str, Any], policies: Sequence[str]) -> bytes 
         axes.set_xlabel(axes_titles[measure])
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("Names the object (%)")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right", frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return _svg(figure)
 
 

@@ -89,8 +89,8 @@ class TextStack:
         """Read padded (rows, tokens) in both directions; `is_word` is false on the padding."""
         x = self.norm(self.words[tokens] + self.positions[: tokens.shape[1]])
         for index, layer in enumerate(self.layers):
-            qkv = self._split(layer, x)
-            context = F.scaled_dot_product_attention(*qkv.unbind(1), is_word[:, None, None])
+            queries, keys, values = self._split(layer, x).unbind(1)
+            context = F.scaled_dot_product_attention(queries, keys, values, is_word[:, None, None])
             x = self._finish(index, x, context, cross)
         return x
 

@@ -79,4 +79,5 @@ def find_sinks(features: Tensor) -> Tensor:
     (..., tokens, width) to bool (..., tokens).
     """
     norms = features.float().norm(dim=-1)
-    return norms < _SINK_NORM * norms.quantile(0.9, dim=-1, keepdim=True)
+    sinks: Tensor = norms < _SINK_NORM * norms.quantile(0.9, dim=-1, keepdim=True)
+    return sinks

@@ -17,7 +17,7 @@ class WordPieces:
     def __init__(self, tokenizer: Tokenizer, size: int) -> None:
         self._tokenizer = tokenizer
         self.pieces: list[str] = [tokenizer.id_to_token(i) or "[CONTROL]" for i in range(size)]
-        self.unknown: int = tokenizer.token_to_id("[UNK]")
+        self.unknown: int | None = tokenizer.token_to_id("[UNK]")
 
     def encode(self, text: str, framed: bool = False) -> list[int]:
         """`framed` puts [CLS] before and [SEP] after."""

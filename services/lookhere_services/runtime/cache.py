@@ -61,9 +61,13 @@ class FeatureCache:
         return task
 
     async def _read(self, image: ImageKey, keep: bool) -> Features | None:
-        key = self._prefix + image.digest
-        reply = await self._ask(lambda redis: redis.pipeline(False).get(key).pttl(key).execute())
-        data, milliseconds = reply or (None, 0)
+        def value_and_time_left(redis: Redis) -> Awaitable[Any]:
+            commands, key = redis.pipeline(transaction=False), self._prefix + image.digest
+            commands.get(key)
+            commands.pttl(key)
+            return commands.execute()
+
+        data, milliseconds = await self._ask(value_and_time_left) or (None, 0)
         if not isinstance(data, bytes):
             return None
         if not (features := Features.from_bytes(data, image.digest)):

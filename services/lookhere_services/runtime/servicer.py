@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any, Generic
+from typing import Any, Generic, TypeAlias
 
 import grpc
 from PIL import Image
@@ -22,7 +22,7 @@ from lookhere_services.runtime.engine import Engine, Item, Result
 from lookhere_services.runtime.pipeline import Pipeline
 from lookhere_services.runtime.telemetry import REQUEST_ID, observed, request_id
 
-Context = grpc.aio.ServicerContext
+Context: TypeAlias = grpc.aio.ServicerContext
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class CaptionerTask:
             for at, [best] in zip(part, decode(stepper, [plan] * len(part), rules), strict=True):
                 text = vocabulary.text(best.tokens[:-1] if best.ended else best.tokens)
                 counts.append(References(split.samples[at].captions, corpus).bleu_counts(text))
-        sums = np.sum(counts, axis=0, dtype=np.float64)
+        sums = np.array(counts, dtype=np.float64).sum(0)
         return {f"BLEU-{n}": 100 * float(bleu(sums, n)) for n in range(1, ORDERS + 1)}
 
     def baselines(self, split: Split) -> dict[str, float]:

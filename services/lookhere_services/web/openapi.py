@@ -63,7 +63,7 @@ def _operation(call: Call, schemas: dict[str, Schema]) -> Schema:
 def _reference(message: Any, schemas: dict[str, Schema]) -> Schema:
     if message.name not in schemas:
         schema = schemas[message.name] = {"type": "object"}  # first, as a message may hold itself
-        schema["properties"] = {each.name: _field(each, schemas) for each in message.fields}  # type: ignore[assignment]
+        schema["properties"] = {each.name: _field(each, schemas) for each in message.fields}
         for choice in (each for each in message.oneofs if len(each.fields) > 1):
             schema["description"] = f"One of {', '.join(each.name for each in choice.fields)}."
     return {"$ref": f"#/components/schemas/{message.name}"}

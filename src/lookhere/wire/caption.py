@@ -144,7 +144,7 @@ def _caption_to(caption: Caption) -> pb.Caption:
             pb.WordAttention(word=each.word, attention=common.map_to(each.attention))
             for each in caption.words
         ],
-        end_attention=caption.end_attention and common.map_to(caption.end_attention),
+        end_attention=common.map_to(caption.end_attention) if caption.end_attention else None,
         alternatives=map(_caption_to, caption.alternatives),
     )
 

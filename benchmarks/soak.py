@@ -1,0 +1,124 @@
+"""Mixed good and bad requests for a long while. Fails on a lost or wrong reply, or on growth."""
+
+import argparse
+import random
+import statistics
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from benchmarks.processes import served
+from benchmarks.workload import QUESTIONS, Job, jobs
+from lookhere import (
+    Box,
+    Caption,
+    Client,
+    Decoding,
+    ImageKey,
+    ImageNotCached,
+    InvalidInput,
+    Target,
+    Unavailable,
+)
+
+_CLIENTS = 4
+_MOST_GROWTH = 0.03
+
+
+def _raises(error: type[Exception], call: Callable[[], object]) -> bool:
+    with suppress(error):
+        call()
+        return False
+    return True
+
+
+def _kinds(client: Client, hasty: Client) -> dict[str, Callable[[Job, random.Random], bool]]:
+    """Each sends one kind of request, and says whether the reply was the right one."""
+
+    def boxes(job: Job, chance: random.Random) -> bool:
+        wanted = job.boxes[: chance.randint(1, 12)]
+        reply = client.caption(job.jpeg, wanted)
+        again = client.caption(reply.receipt.image_key, wanted[:1])
+        return len(reply) == len(wanted) and all(each.text for each in (*reply, *again))
+
+    def beams(job: Job, chance: random.Random) -> bool:
+        target = Target(job.boxes[0], decoding=Decoding(beams=3), return_attention=True)
+        return bool(client.caption(job.jpeg, [target])[0].words)
+
+    def one_bad_target(job: Job, chance: random.Random) -> bool:
+        bad = chance.choice([Target(Box(9999, 0, 5, 5)), Target(policy="harder")])
+        failed, good = client.caption(job.jpeg, [bad, job.boxes[0]]).results
+        return isinstance(failed, InvalidInput) and isinstance(good, Caption)
+
+    def one_empty_question(job: Job, chance: random.Random) -> bool:
+        reply = client.answer(job.jpeg, ["", *QUESTIONS])
+        return isinstance(reply.results[0], InvalidInput) and all(reply[i].text for i in (1, 2, 3))
+
+    return {
+        "boxes and a follow-up": boxes,
+        "beams with attention": beams,
+        "ask": lambda job, chance: bool(client.ask(job.jpeg, chance.choice(QUESTIONS)).caption),
+        "one bad target": one_bad_target,
+        "one empty question": one_empty_question,
+        "truncated image": lambda j, _: _raises(
+            InvalidInput, lambda: client.caption(j.jpeg[:5000])
+        ),
+        "unknown key": lambda j, _: _raises(
+            ImageNotCached, lambda: client.caption(ImageKey.of(j.jpeg))
+        ),
+        "too many targets": lambda j, _: _raises(
+            InvalidInput, lambda: client.caption(j.jpeg, j.boxes * 9)
+        ),
+        "expired": lambda j, _: _raises(Unavailable, lambda: hasty.caption(j.jpeg)),
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minutes", type=float, default=10)
+    arguments, flags = parser.parse_known_args()
+    flags += ["--cache-mb", "24"]  # full within a minute, so that any later growth is a leak
+    with (
+        served("captioner", *flags) as captioner,
+        served("vqa", *flags) as vqa,
+        Client(captioner.address, vqa.address) as client,
+        Client(captioner.address, timeout=0.02) as hasty,
+        ThreadPoolExecutor(_CLIENTS) as threads,
+    ):
+        kinds, source, lock = _kinds(client, hasty), jobs(), threading.Lock()
+        deadline = time.monotonic() + 60 * arguments.minutes
+
+        def keep_sending(seed: int) -> Counter[bool]:
+            chance, outcomes = random.Random(seed), Counter[bool]()
+            while time.monotonic() < deadline:
+                with lock:
+                    job = next(source)
+                name = chance.choice(list(kinds))
+                outcomes[is_right := kinds[name](job, chance)] += 1
+                if not is_right:
+                    print(f"wrong reply to: {name}", file=sys.stderr)
+            return outcomes
+
+        senders = [threads.submit(keep_sending, seed) for seed in range(_CLIENTS)]
+        memory: dict[str, list[float]] = {"captioner": [], "vqa": []}
+        while time.monotonic() < deadline:
+            memory["captioner"].append(captioner.megabytes())
+            memory["vqa"].append(vqa.megabytes())
+            time.sleep(1)
+        outcomes = sum((sender.result() for sender in senders), Counter[bool]())  # a loss raises
+    print(f"{outcomes[True]} right, {outcomes[False]} wrong, none lost")
+    grew = False
+    for name, sizes in memory.items():
+        fifth = len(sizes) // 5
+        medians = [statistics.median(sizes[at * fifth : (at + 1) * fifth]) for at in range(5)]
+        print(f"{name}, MB in each fifth of the time: {', '.join(f'{m:.0f}' for m in medians)}")
+        grew |= medians[-1] > medians[1] * (1 + _MOST_GROWTH)
+    return int(grew or outcomes[False] > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
