@@ -125,7 +125,7 @@ class _Trial:
             try:
                 annotation.box().clipped(self.size)
                 if not annotation.category:
-                    raise InvalidInput("category_id", "is not among the categories")
+                    raise InvalidInput("category", "is missing, or is not among the categories")
             except InvalidInput as error:
                 self._write("error", id=annotation.id, error=f"box {annotation.id}: {error}")
 

@@ -14,7 +14,7 @@ from lookhere_eval.journal import Record
 
 def check_images(samples: Sequence[Sample]) -> list[Sample]:
     """The samples whose image is missing. If that is all of them, the folder is wrong."""
-    missing = [sample for sample in samples if not sample.path.is_file()]
+    missing = [sample for sample in samples if sample.file_size is None]
     if missing and len(missing) == len(samples):
         raise InvalidInput(
             "data", f"no image was found, not even {missing[0].path}; name their --image-dir"
@@ -30,7 +30,7 @@ def manifest(
     models: Mapping[str, ModelInfo],
 ) -> Record:
     # Sizes stand in for the images' bytes: reading them all would hold up every resume.
-    sizes = [sample.path.stat().st_size if sample.path.is_file() else None for sample in samples]
+    sizes = [sample.file_size for sample in samples]
     described = ("name", "revision", "precision", "device", "grid")
     return {
         "format_version": format_version,

@@ -64,12 +64,18 @@ def reuse_freed_memory() -> None:
 
     By default it unmaps each large one, and the next layer pays to fault the pages in again.
     """
+    return_freed_memory()  # first, what loading left behind
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.malloc_trim(0)  # first give back what loading left behind
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         libc.mallopt(_M_TRIM_THRESHOLD, 256 * 2**20)
         libc.mallopt(_M_ARENA_MAX, 1)  # other threads' arenas would ignore that threshold
+
+
+def return_freed_memory() -> None:
+    """Give the system the holes that batches of many shapes leave in the heap."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def release_compute_threads() -> None:

@@ -56,8 +56,15 @@ def build_parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(_with_negatives_attached(argv or sys.argv[1:]))
     _set_up_output()
-    # As an exit, SIGTERM unwinds the stack, which stops Ray and the local services.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    stopped_by = signal.SIGINT
+
+    def terminate(*_: object) -> None:
+        """As Ctrl-C does, unwind the stack, which stops Ray and the local services."""
+        nonlocal stopped_by
+        stopped_by = signal.SIGTERM
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, terminate)
     try:
         return int(arguments.run(arguments))
     except LookhereError as error:
@@ -70,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         print("lookhere: interrupted", file=sys.stderr)
-        return 130
+        return 128 + stopped_by
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

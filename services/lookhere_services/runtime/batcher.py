@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
+from lookhere_services.hardware import return_freed_memory
 from lookhere_services.runtime.telemetry import BATCH_ROWS
 
 logger = logging.getLogger(__name__)
@@ -19,6 +20,8 @@ Output = TypeVar("Output")
 _PAUSE_SECONDS = 0.001
 # Bulk work gets a turn after this many batches in a row have passed over it.
 _MAX_OVERTAKES = 8
+# Rare enough that faulting the working set in again costs about a percent.
+_TIDY_SECONDS = 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +61,7 @@ class Batcher:
         self._queue: list[_Job] = []
         self._worker: asyncio.Task[None] | None = None
         self._overtakes = 0
+        self._next_tidying = 0.0
 
     async def submit(
         self, stage: Stage[Input, Output], value: Input, rows: int, ticket: Ticket
@@ -83,6 +87,9 @@ class Batcher:
         while self._queue:
             await asyncio.sleep(_PAUSE_SECONDS)
             await self._run(self._next_batch())
+            if time.monotonic() > self._next_tidying:
+                self._next_tidying = time.monotonic() + _TIDY_SECONDS
+                self._thread.submit(return_freed_memory)
 
     def _next_batch(self) -> list[_Job]:
         self._queue = [job for job in self._queue if not job.future.done()]

@@ -15,7 +15,7 @@ from lookhere_services.runtime.engine import Engine, Item, Result, Work, fill_in
 from lookhere_services.runtime.features import Features
 from lookhere_services.runtime.telemetry import FEATURES
 
-_REDIS_HEAD_START = 0.06  # seconds
+_REDIS_HEAD_START = 0.04  # seconds
 
 
 class Pipeline(Generic[Item, Result]):

@@ -83,7 +83,7 @@ def extract(samples: Sequence[Sample], encoder: ImageEncoder, folder: Path) -> S
 
 
 def _digest(samples: Sequence[Sample], encoder: ImageEncoder) -> str:
-    sizes = [(s.path.name, s.path.is_file() and s.path.stat().st_size) for s in samples]
+    sizes = [(s.path.name, s.file_size) for s in samples]
     digest = hashlib.sha256(repr((sizes, encoder.spec.side, encoder.hardware.precision)).encode())
     for tensor in encoder.weights().values():
         digest.update(tensor.cpu().contiguous().numpy().tobytes())

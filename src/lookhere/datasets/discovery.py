@@ -10,7 +10,7 @@ from lookhere.errors import InvalidInput
 # Ours first, then the names that COCO, CVAT, Roboflow, Label Studio, VQA and scripts use.
 _FILE_NAMES = {
     "instances": (
-        *("instances.json", "instances_*.json", "*coco.json", "result.json", "labels.json"),
+        *("instances.json", "instances_*.json", "*coco.json", "result.json"),
         *(
             f"{stem}{suffix}"
             for stem in ("regions", "*annotations")
@@ -19,10 +19,10 @@ _FILE_NAMES = {
     ),
     "captions": ("captions.json", "captions_*.json"),
     "questions": (
-        *("questions.json", "v2_openended_*_questions.json", "openended_*_questions.json"),
+        *("questions.json", "*openended_*_questions.json"),
         *(f"questions{suffix}" for suffix in table_file.SUFFIXES),
     ),
-    "answers": ("annotations.json", "v2_mscoco_*_annotations.json", "mscoco_*_annotations.json"),
+    "answers": ("annotations.json", "*mscoco_*_annotations.json"),
 }
 _SUBFOLDERS = ("annotations", "questions")
 
@@ -70,8 +70,11 @@ def completed(files: DataFiles) -> DataFiles:
         if not getattr(files, kind) and not (kind == "answers" and files.questions)
     }
     files = replace(files, images=files.images or _image_root(folder, files.split), **found)  # type: ignore[arg-type]
-    if not any(getattr(files, kind) for kind in _FILE_NAMES):
-        return replace(files, instances=_unusual_coco_file(folder, listed, files.split))
+    named = {getattr(files, kind) for kind in _FILE_NAMES} - {None}
+    others = [path for path in _of_split(listed, files.split) if path not in named]
+    files = replace(files, instances=files.instances or _unusual_coco_file(others))
+    if not (named or files.instances):
+        _check_plain(folder, files.split)
     return files
 
 
@@ -96,12 +99,7 @@ def _candidates(folder: Path) -> list[Path]:
 
 def _find(listed: list[Path], kind: str, split: str | None) -> Path | None:
     for pattern in _FILE_NAMES[kind]:
-        matches = [
-            path
-            for path in listed
-            if fnmatch(path.name.lower(), pattern)
-            and (not split or split.lower() in path.name.lower())
-        ]
+        matches = [path for path in _of_split(listed, split) if fnmatch(path.name.lower(), pattern)]
         if len(matches) > 1:
             names = ", ".join(path.name for path in matches)
             raise InvalidInput("data", f"holds {names}; choose with --split or --{kind}-file")
@@ -110,20 +108,26 @@ def _find(listed: list[Path], kind: str, split: str | None) -> Path | None:
     return None
 
 
-def _unusual_coco_file(folder: Path, listed: list[Path], split: str | None) -> Path | None:
-    """So that labels are never passed over, and the folder taken for plain images."""
-    if split:
-        raise InvalidInput("split", f"{folder} has no annotation file for {split!r}")
-    subfolders = sorted(each for each in folder.iterdir() if each.is_dir())
-    if splits := [each.name for each in subfolders if _find(_candidates(each), "instances", None)]:
-        raise InvalidInput("data", f"{folder} holds {', '.join(splits)}; choose with --split")
-    coco = [path for path in listed if path.suffix.lower() == ".json" and _looks_like_coco(path)]
+def _of_split(listed: list[Path], split: str | None) -> list[Path]:
+    return [path for path in listed if (split or "").lower() in path.name.lower()]
+
+
+def _unusual_coco_file(listed: list[Path]) -> Path | None:
+    def holds_regions(path: Path) -> bool:
+        data = path.read_bytes().replace(b"\0", b"") if path.is_file() else b""
+        return b'"images"' in data and (b'"bbox"' in data or b'"segmentation"' in data)
+
+    coco = [path for path in listed if path.suffix.lower() == ".json" and holds_regions(path)]
     if len(coco) > 1:
         names = ", ".join(path.name for path in coco)
         raise InvalidInput("data", f"holds {names}; choose with --instances-file")
     return coco[0] if coco else None
 
 
-def _looks_like_coco(path: Path) -> bool:
-    data = path.read_bytes().replace(b"\0", b"") if path.is_file() else b""
-    return b'"images"' in data and b'"annotations"' in data
+def _check_plain(folder: Path, split: str | None) -> None:
+    """So that labels in subfolders are not passed over, and the folder taken for plain images."""
+    if split:
+        raise InvalidInput("split", f"{folder} has no annotation file for {split!r}")
+    subfolders = sorted(each for each in folder.iterdir() if each.is_dir())
+    if splits := [each.name for each in subfolders if _find(_candidates(each), "instances", None)]:
+        raise InvalidInput("data", f"{folder} holds {', '.join(splits)}; choose with --split")

@@ -1,5 +1,6 @@
 """What a data set holds, whatever files it came from."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,11 @@ class Sample:
     captions: list[str] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)
     problem: InvalidInput | None = None  # why nothing can be done with this image
+
+    @property
+    def file_size(self) -> int | None:
+        """None if the image is missing. A record's name may be one that no file could have."""
+        return os.path.getsize(self.path) if os.path.isfile(self.path) else None
 
     def read(self) -> bytes:
         if self.problem:

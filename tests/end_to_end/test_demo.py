@@ -1,0 +1,17 @@
+import pytest
+
+from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER
+from tests.support.needs import need_weights
+from tests.support.processes import lookhere
+
+
+@pytest.mark.slow
+@pytest.mark.weights
+def test_the_demo_steers_real_captions_and_writes_a_report(tmp_path):
+    need_weights(DEFAULT_CAPTIONER)
+    need_weights(DEFAULT_ANSWERER)
+    lines = lookhere("demo", "--out", tmp_path).stdout.splitlines()
+    for name in ("flag", "helmet", "spoon"):
+        [line] = [line for line in lines if f"box on the {name}:" in line]
+        assert name in line.partition(":")[2]
+    assert "Successes" in (tmp_path / "report.html").read_text()
