@@ -72,8 +72,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--precision", default="auto")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--evaluator-images", type=int, help="default 24; on a GPU 1024")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--evaluator-images", type=int, help="default 40; on a GPU 1024")
     parser.add_argument("--model", default=DEFAULT_CAPTIONER)
     parser.add_argument("--vqa-model", default=DEFAULT_ANSWERER)
     parser.add_argument("--random-weights", action="store_true", help="needs no network")
@@ -85,7 +85,7 @@ def main() -> None:
         models = {"captioner": arguments.model, "vqa": arguments.vqa_model}
         if arguments.random_weights:
             models = {role: str(write_full_size(Path(folder, role), role)) for role in models}
-        images = arguments.evaluator_images or (1024 if hardware.is_gpu else 24)
+        images = arguments.evaluator_images or (1024 if hardware.is_gpu else 40)
         print(_measure(models, hardware, arguments.rounds, images))
 
 

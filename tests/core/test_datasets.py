@@ -144,6 +144,7 @@ PLAIN = "image,id,x,y,width,height,label\na.png,007,1.5,2,1030,40,café\n"
     ("name", "text", "encoding", "box_format"),
     [
         ("t.csv", PLAIN, "utf-8", None),
+        ("t.csv", PLAIN.replace("1.5", "\uff11\uff0e\uff15").replace("1030", "1\u00a0030"), "utf-8", None),
         ("t.CSV", PLAIN.replace("\n", "\r\n"), "utf-8-sig", None),
         ("t.csv", PLAIN.replace("\n", "\r"), "cp1252", None),
         ("t.txt", PLAIN.replace(",", "\t"), "utf-16", None),
@@ -186,6 +187,8 @@ def test_region_tables_as_spreadsheets_save_them(tmp_path, name, text, encoding,
         ("image,id,question\na,1,x\na,1,y", "line 3: id '1' is used twice"),
         ("image,question\n,Why?", "line 2: names no image"),
         ("a.png,1,2,3,4", "has no header"),
+        ("image,question\n\n", "has no rows"),
+        ("image,id,question\nTotal,,", "line 2: has no 'id'"),
         ("image,label\na.png,dog", "has no box columns"),
     ],
 )

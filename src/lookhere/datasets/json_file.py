@@ -30,6 +30,8 @@ class Record:
 
     def id(self, key: str) -> Id:
         value = self.fields.get(key)
+        if value is None:
+            raise self.error(f"has no {key!r}")
         if isinstance(value, bool) or not isinstance(value, Id):
             raise self.error(f"needs a number or text as {key!r}, and has {value!r}")
         return value

@@ -56,6 +56,8 @@ class TableFile:
         self.columns: set[str] = set()
         is_json = path.suffix.lower() in (".jsonl", ".ndjson")
         self.records = list(self._json_lines(text) if is_json else self._rows(text))
+        if not self.records:
+            raise InvalidInput(str(path), "has no rows")
 
     def _json_lines(self, text: str) -> Iterator[Record]:
         # Not splitlines(), which also splits at separators that JSON allows inside a string.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -20,7 +21,7 @@ _BOX_COLUMNS = (
     ("cxcywh", ("cx", "cy", "width", "height")),
 )
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234: a fraction, or thousands?
-_GROUPS = re.compile(r"(?<=[0-9])[ '\u00a0\u202f\u2019](?=[0-9]{3})")
+_GROUPS = re.compile(r"(?<=[0-9])[ '\u2019](?=[0-9]{3})")
 
 
 def add_regions(
@@ -32,7 +33,7 @@ def add_regions(
         (None, ()),
     )
     if not layout and not table.columns & {"bbox", "segmentation"}:
-        wanted = "x,y,width,height, or x1,y1,x2,y2, or bbox"
+        wanted = "x,y,width,height, or x1,y1,x2,y2, or bbox; nor a question column"
         raise InvalidInput(str(table.path), f"has no box columns: {wanted}")
     if not layout and not stated and "bbox" in table.columns:
         raise InvalidInput(str(table.path), "does not say what bbox holds; give --box-format")
@@ -116,7 +117,7 @@ def _number_reader(cells: list[Any]) -> Callable[[Record, Any], Any]:
     def read(record: Record, cell: Any) -> Any:
         if not isinstance(cell, str):
             return cell
-        text = _GROUPS.sub("", cell.replace("\u2212", "-"))
+        text = _GROUPS.sub("", unicodedata.normalize("NFKC", cell).replace("\u2212", "-"))
         decimal = max(".,", key=text.rfind)
         if _EITHER_WAY.fullmatch(text):
             if len(signs) > 1 or (not signs and decimal == ","):
