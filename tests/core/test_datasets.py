@@ -144,7 +144,12 @@ PLAIN = "image,id,x,y,width,height,label\na.png,007,1.5,2,1030,40,café\n"
     ("name", "text", "encoding", "box_format"),
     [
         ("t.csv", PLAIN, "utf-8", None),
-        ("t.csv", PLAIN.replace("1.5", "\uff11\uff0e\uff15").replace("1030", "1\u00a0030"), "utf-8", None),
+        (
+            "t.csv",
+            PLAIN.replace("1.5", "\uff11\uff0e\uff15").replace("1030", "1\u00a0030"),
+            "utf-8",
+            None,
+        ),
         ("t.CSV", PLAIN.replace("\n", "\r\n"), "utf-8-sig", None),
         ("t.csv", PLAIN.replace("\n", "\r"), "cp1252", None),
         ("t.txt", PLAIN.replace(",", "\t"), "utf-16", None),
