@@ -7,13 +7,12 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.workload import Job
+from lookhere.datasets import Annotation, Sample
 from lookhere_eval.annotate import Annotator
 from lookhere_eval.fan_out import Spread, fan_out
 from lookhere_eval.journal import Journal
 from lookhere_eval.services import Addresses, Services
-
-from benchmarks.workload import Job
-from lookhere.datasets import Annotation, Sample
 
 
 def evaluator_seconds(batch: Sequence[Job], captioner: str) -> float:

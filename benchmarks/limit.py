@@ -4,10 +4,10 @@ import time
 from typing import Any
 
 import torch
-from lookhere_services.blip.layers import Linear
-from lookhere_services.hardware import Hardware
 
 from benchmarks.workload import CAPTIONS, STEPS
+from lookhere_services.blip.layers import Linear
+from lookhere_services.hardware import Hardware
 
 _PROMPT_TOKENS = 4
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 import transformers
-from lookhere_services.captioning.blip import PROMPT
-from lookhere_services.hardware import Hardware
 from PIL import Image
 from torch import Tensor
 
 from benchmarks.random_blip import ARCHITECTURES
 from benchmarks.workload import QUESTIONS, STEPS, Job
+from lookhere_services.captioning.blip import PROMPT
+from lookhere_services.hardware import Hardware
 
 
 class _Stock:

@@ -9,10 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from lookhere_eval.report.table import Cell, Table
 
 from benchmarks.processes import LOOKHERE, served
 from lookhere.datasets import DataFiles, load_dataset
+from lookhere_eval.report.table import Cell, Table
 
 
 def main() -> None:

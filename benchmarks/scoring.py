@@ -10,9 +10,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from lookhere_eval.records import RunFolder
-
 from benchmarks.processes import LOOKHERE
+from lookhere_eval.records import RunFolder
 
 
 def main() -> None:

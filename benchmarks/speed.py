@@ -19,13 +19,6 @@ from pathlib import Path
 
 import torch
 import transformers
-from lookhere_eval.report.table import Cell, Table
-from lookhere_services import load_captioner
-from lookhere_services.captioning.engine import CaptionEngine
-from lookhere_services.hardware import Hardware, reuse_freed_memory
-from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER
-from lookhere_services.runtime.engine import Work
-from lookhere_services.runtime.features import Features
 
 from benchmarks import limit
 from benchmarks.evaluator import evaluator_seconds
@@ -34,6 +27,13 @@ from benchmarks.processes import served
 from benchmarks.random_blip import write_full_size
 from benchmarks.workload import CAPTIONS, QUESTIONS, Job, jobs
 from lookhere import Client, ImageKey
+from lookhere_eval.report.table import Cell, Table
+from lookhere_services import load_captioner
+from lookhere_services.captioning.engine import CaptionEngine
+from lookhere_services.hardware import Hardware, reuse_freed_memory
+from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER
+from lookhere_services.runtime.engine import Work
+from lookhere_services.runtime.features import Features
 
 # Label, numerator, denominator, and the targets on a CPU and on an H100.
 _ROWS = (

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 from lookhere_cli.flags import Flags, add_setting, add_switch, whole
 
 if TYPE_CHECKING:
-    from lookhere_services.runtime.server import Services
-
     from lookhere import Client
     from lookhere.channels import Endpoint
+    from lookhere_services.runtime.server import Services
 
 CAPTIONER, VQA = "captioner", "vqa"
 _WEEK = 7 * 24 * 3600

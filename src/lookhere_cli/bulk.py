@@ -11,10 +11,9 @@ from lookhere_cli import backends, framing
 from lookhere_cli.flags import add_setting, whole
 
 if TYPE_CHECKING:
+    from lookhere.datasets import Dataset
     from lookhere_eval.fan_out import Spread
     from lookhere_eval.services import Addresses
-
-    from lookhere.datasets import Dataset
 
 _FILES = {
     "instances": "COCO boxes, or a table of regions",

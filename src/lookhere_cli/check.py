@@ -13,9 +13,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lookhere_services import load_answerer, load_captioner
-
     from lookhere.conformance import check_answerer, check_captioner
+    from lookhere_services import load_answerer, load_captioner
 
     # In bf16, a caption may rightly change with its batch.
     if arguments.service == backends.CAPTIONER:

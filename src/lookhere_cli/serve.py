@@ -34,11 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from lookhere.channels import checked_token
     from lookhere_services.runtime.access import Access
     from lookhere_services.runtime.ports import listen
     from lookhere_services.runtime.telemetry import REQUEST_LOG
-
-    from lookhere.channels import checked_token
 
     role, host = arguments.service, arguments.host
     port = _PORTS[role] if arguments.port is None else arguments.port

@@ -47,11 +47,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from lookhere.datasets import DataFiles, load_dataset
     from lookhere_services.hardware import Hardware, reuse_freed_memory
     from lookhere_services.training.settings import AnswererSettings, CaptionerSettings
     from lookhere_services.training.train import Data, train
-
-    from lookhere.datasets import DataFiles, load_dataset
 
     kind = CaptionerSettings if arguments.service == backends.CAPTIONER else AnswererSettings
     given = {name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None}

@@ -3,12 +3,12 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lookhere_eval.fan_out import checked_size
 
 from lookhere import Box, InvalidInput
 from lookhere.datasets import DataFiles, load_dataset
 from lookhere.datasets.coco import segmentation_mask
 from lookhere.errors import attempt
+from lookhere_eval.fan_out import checked_size
 from tests.support.data import blocks, png, turned, write_json
 from tests.support.needs import need_coco
 

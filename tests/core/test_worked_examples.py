@@ -3,6 +3,10 @@
 import numpy as np
 import pytest
 import torch
+
+from lookhere import Box, Policy, Target, geometry, render, text
+from lookhere.policies import blend
+from lookhere.targets import THESIS_STEERING
 from lookhere_eval.metrics.controllability import accepted_entries
 from lookhere_eval.metrics.sensitivity import word_error_rate
 from lookhere_eval.metrics.usefulness import answer_stems, content_stems, overlaps
@@ -11,10 +15,6 @@ from lookhere_eval.sampling import median_size, reaches
 from lookhere_eval.study_scores import StudyScorer
 from lookhere_eval.tally import Tally
 from lookhere_services.captioning.show_attend_tell import WholeWords
-
-from lookhere import Box, Policy, Target, geometry, render, text
-from lookhere.policies import blend
-from lookhere.targets import THESIS_STEERING
 from tests.support.data import WORKED
 
 NEIGHBOURS = WORKED["accepted_entries"]["neighbours"]

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 
 import psutil
 import pytest
-from lookhere_eval.private_ray import private_environment
 
 from benchmarks.processes import LOOKHERE, free_port
+from lookhere_eval.private_ray import private_environment
 from tests.support.processes import Running, assert_only_loopback
 
 pytestmark = pytest.mark.slow

@@ -6,15 +6,15 @@ import shutil
 import pytest
 import safetensors.torch
 import torch
-from lookhere_services import load_answerer, load_captioner
-from lookhere_services.hardware import Hardware
-from lookhere_services.study.encoder import ImageEncoder
-from lookhere_services.training.features import extract
 
 from benchmarks.processes import LOOKHERE
 from lookhere import Box, Client, InvalidInput, Target
 from lookhere.conformance import check_answerer, check_captioner
 from lookhere.datasets import DataFiles, load_dataset
+from lookhere_services import load_answerer, load_captioner
+from lookhere_services.hardware import Hardware
+from lookhere_services.study.encoder import ImageEncoder
+from lookhere_services.training.features import extract
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import blocks, png, saved, write_dataset, write_json
 from tests.support.needs import ROOT, need_weights

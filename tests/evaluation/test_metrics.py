@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lookhere_eval.metrics.naming import Namer, repeats
-from lookhere_eval.metrics.sensitivity import word_error_rate
-from lookhere_eval.metrics.synonyms import SYNONYMS
-from lookhere_eval.metrics.usefulness import overlaps
-from lookhere_eval.tally import Tally
 from nltk import edit_distance
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
 
 from lookhere.scores.fluency import Corpus, References, bleu
 from lookhere.scores.vqa_accuracy import accuracy
+from lookhere_eval.metrics.naming import Namer, repeats
+from lookhere_eval.metrics.sensitivity import word_error_rate
+from lookhere_eval.metrics.synonyms import SYNONYMS
+from lookhere_eval.metrics.usefulness import overlaps
+from lookhere_eval.tally import Tally
 
 sentences = st.lists(st.sampled_from(["a", "dog", "cat", "on", "the"]), max_size=8)
 

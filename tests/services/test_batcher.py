@@ -2,10 +2,10 @@ import asyncio
 import threading
 
 import pytest
-from lookhere_services.runtime.admission import Admission
-from lookhere_services.runtime.batcher import Batcher, Stage, Ticket
 
 from lookhere import Overloaded
+from lookhere_services.runtime.admission import Admission
+from lookhere_services.runtime.batcher import Batcher, Stage, Ticket
 
 
 def batches_of(jobs, max_jobs=4, max_rows=10):

@@ -5,12 +5,12 @@ import io
 import pytest
 import torch
 import transformers
-from lookhere_services import load_answerer, load_captioner
-from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER
 from PIL import Image
 
 from benchmarks.random_blip import ARCHITECTURES
 from lookhere import Box, Client, Decoding, Target, load_image
+from lookhere_services import load_answerer, load_captioner
+from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import photograph, png, saved
 from tests.support.needs import need_weights

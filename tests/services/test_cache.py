@@ -4,12 +4,12 @@ import asyncio
 import itertools
 
 import pytest
-from lookhere_services.runtime import cache
-from lookhere_services.runtime.lru import Lru
-from lookhere_services.runtime.telemetry import CACHE_FAULTS
 
 from benchmarks.random_blip import write_tiny
 from lookhere import AsyncClient, Box, Client, ImageKey, ImageNotCached, Target
+from lookhere_services.runtime import cache
+from lookhere_services.runtime.lru import Lru
+from lookhere_services.runtime.telemetry import CACHE_FAULTS
 from tests.support.compare import assert_same_captions
 from tests.support.data import WORDS, png
 from tests.support.processes import wait_until

@@ -7,6 +7,10 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+from lookhere import AttentionMap, Box, Decoding, InvalidInput, Policy, Steering, Target
+from lookhere.conformance import check_answerer, check_captioner
+from lookhere.text import FUNCTION_WORDS
 from lookhere_services.blip.layers import attention
 from lookhere_services.blip.memories import ImageMemory
 from lookhere_services.captioning.decoding import Plan, TokenRules, decode
@@ -14,10 +18,6 @@ from lookhere_services.captioning.forcing import ForcedAttention
 from lookhere_services.captioning.objects import ObjectFinder
 from lookhere_services.captioning.steered import Row
 from lookhere_services.runtime.engine import Request
-
-from lookhere import AttentionMap, Box, Decoding, InvalidInput, Policy, Steering, Target
-from lookhere.conformance import check_answerer, check_captioner
-from lookhere.text import FUNCTION_WORDS
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import png
 

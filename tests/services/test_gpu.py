@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from lookhere_services import load_answerer, load_captioner
 
 from lookhere import Box, Decoding, Point, Target
+from lookhere_services import load_answerer, load_captioner
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import png
 

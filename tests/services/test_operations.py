@@ -15,7 +15,6 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from lookhere_services.runtime.access import Access
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.processes import LOOKHERE, free_port, served
@@ -23,6 +22,7 @@ from lookhere import Client, Decoding, LookhereError, Target, Unauthenticated, U
 from lookhere.channels import Endpoint
 from lookhere.v1 import caption_pb2_grpc
 from lookhere.wire.caption import request_to
+from lookhere_services.runtime.access import Access
 from tests.support.data import png
 from tests.support.processes import Running, lookhere, wait_until
 

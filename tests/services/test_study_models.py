@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+
 from lookhere_services.study.hiecoatt import HieCoAtt
 from lookhere_services.study.show_attend_tell import END, PAD, START, Forcing, ShowAttendTell
 
@@ -104,11 +105,10 @@ def test_running_statistics_keep_95_percent(captioner):
 
 
 def test_forcing_leaves_the_gate_and_the_first_state_alone(captioner):
+    from lookhere import Decoding, Policy
     from lookhere_services.captioning.decoding import Plan
     from lookhere_services.captioning.show_attend_tell import ShowAttendTellStepper
     from lookhere_services.captioning.steered import Row
-
-    from lookhere import Decoding, Policy
 
     plan, steps, original = Plan(Policy("unlimited"), (), Decoding()), [], captioner.step
     captioner.step = lambda *given: steps.append((given[1], original(*given))) or steps[-1][1]

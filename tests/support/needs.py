@@ -18,9 +18,8 @@ def need_program(name):
 
 
 def need_weights(name):
-    from lookhere_services.blip.checkpoint import locate
-
     from lookhere import InvalidInput
+    from lookhere_services.blip.checkpoint import locate
 
     try:
         return locate(name)
