@@ -84,7 +84,8 @@ def fan_out(
             num_cpus=0,
             max_concurrency=_BATCHES_PER_WORKER,
             max_restarts=5,
-            max_task_retries=5,
+            # Restarts bound this. A count would run out before Ray notices that a node is dead.
+            max_task_retries=-1,
             scheduling_strategy="SPREAD",
         )
         workers = [worker.remote(job, addresses) for _ in range(spread.workers)]
