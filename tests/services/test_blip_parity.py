@@ -89,16 +89,18 @@ def test_tiny_models_equal_transformers(captioner, answerer, tiny):
     assert_answers_equal_the_oracles(answerer, tiny["vqa"], images)
 
 
+@pytest.fixture(scope="module")
+def blip():
+    return load_captioner(need_weights(DEFAULT_CAPTIONER), "cpu", "fp32")
+
+
+@pytest.fixture(scope="module")
+def blip_vqa():
+    return load_answerer(need_weights(DEFAULT_ANSWERER), "cpu", "fp32")
+
+
 @pytest.mark.weights
 class TestPretrained:
-    @pytest.fixture(scope="class")
-    def blip(self):
-        return load_captioner(need_weights(DEFAULT_CAPTIONER), "cpu", "fp32")
-
-    @pytest.fixture(scope="class")
-    def blip_vqa(self):
-        return load_answerer(need_weights(DEFAULT_ANSWERER), "cpu", "fp32")
-
     @pytest.mark.slow
     def test_captions_equal_transformers_on_20_images(self, blip):
         assert_captions_equal_the_oracles(blip, need_weights(DEFAULT_CAPTIONER), photographs(20))
