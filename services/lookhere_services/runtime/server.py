@@ -1,6 +1,7 @@
 """The gRPC server: health, reflection and a graceful stop around any set of services."""
 
 import asyncio
+import gc
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -79,6 +80,9 @@ def serve(
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         async with serving(services, host, port, access, lasting=True) as address:
+            # A full collection would walk all of torch's objects, and stall every call meanwhile.
+            gc.collect()
+            gc.freeze()
             on_ready(address)
             await stop.wait()
 
