@@ -82,6 +82,8 @@ def fan_out(
         # A job changes nothing outside its reply, so a lost call can simply be made again.
         worker: Any = ray.remote(_Worker).options(
             num_cpus=0,
+            # Ray ignores SPREAD, and picks a node at random, for an actor that asks for nothing.
+            memory=2**20,
             max_concurrency=_BATCHES_PER_WORKER,
             max_restarts=5,
             # Restarts bound this. A count would run out before Ray notices that a node is dead.

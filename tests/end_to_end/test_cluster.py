@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -34,18 +34,25 @@ def two_nodes(log, dashboard_port=0):
             running.finish()
 
 
-def busy_nodes(cluster):
-    """How many nodes have an actor that is connected to a service."""
+def workers_by_node(cluster, service):
+    """How many of each node's processes are connected to the service."""
+    port = int(service.rpartition(":")[2])
 
-    def is_busy(process):
-        return "ray::_Worker.process" in " ".join(process.cmdline())
+    def is_connected(process):
+        with suppress(psutil.NoSuchProcess):
+            return any(each.raddr and each.raddr.port == port for each in process.net_connections())
+        return False
 
-    return sum(any(map(is_busy, psutil.Process(raylet).children())) for raylet in cluster.raylets)
+    return [sum(map(is_connected, psutil.Process(raylet).children())) for raylet in cluster.raylets]
 
 
 def test_work_lands_on_both_nodes_and_outlives_the_second(runs, host, gate, tmp_path):
     captioner = host(captioner=gate.model)
     with two_nodes(tmp_path / "cluster.log") as cluster:
+
+        def is_even():
+            return workers_by_node(cluster, captioner) == [2, 2]
+
         joining = ("--ray", cluster.address, "--workers", 4, "--batch-size", 1)
         gate.hold()
         command = [
@@ -58,11 +65,11 @@ def test_work_lands_on_both_nodes_and_outlives_the_second(runs, host, gate, tmp_
             captioner,
         ]
         with Running(tmp_path / "log", [*command, *joining], env=cluster.environment) as driver:
-            driver.wait_for(lambda: busy_nodes(cluster) == 2, "work on both nodes")
+            driver.wait_for(is_even, "two workers on each node")
             gate.allow()
             assert "90 captioned + 0 errors" in driver.finish()
         with runs.start_and_hold(captioner, *joining, env=cluster.environment) as driver:
-            driver.wait_for(lambda: busy_nodes(cluster) == 2, "work on both nodes")
+            driver.wait_for(is_even, "two workers on each node")
             assert_only_loopback([driver.process, *cluster.running.descendants()])
             cluster.running.process.stdin.write(b"kill\n")
             cluster.running.process.stdin.flush()
