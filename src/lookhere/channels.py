@@ -11,6 +11,7 @@ import grpc
 
 from lookhere.errors import InvalidInput
 from lookhere.limits import MAX_MESSAGE_BYTES
+from lookhere.wire.status import error_of
 
 PING_MILLISECONDS = 20_000
 _OPTIONS: list[tuple[str, Any]] = [
@@ -65,6 +66,13 @@ class Endpoint:
             return api.insecure_channel(self.address, _OPTIONS)
         credentials = grpc.ssl_channel_credentials(self.authority)
         return api.secure_channel(self.address, credentials, _OPTIONS)
+
+    async def call(self, method: Any, request: Any, timeout: float, *extra: tuple[str, str]) -> Any:
+        """A `grpc.aio` method's reply, or its failure as one of our errors. `extra` is metadata."""
+        try:
+            return await method(request, timeout=timeout, metadata=(*self.metadata, *extra))
+        except grpc.RpcError as failure:
+            raise error_of(failure, self.address) from None
 
 
 def checked_token(token: str | None) -> str | None:

@@ -19,7 +19,6 @@ from lookhere.targets import Target
 from lookhere.v1 import caption_pb2_grpc, vqa_pb2_grpc
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import vqa as vqa_wire
-from lookhere.wire.status import error_of
 
 Service = TypeVar("Service")
 
@@ -148,11 +147,7 @@ class AsyncClient:
         return self._channels[name]
 
     async def _call(self, name: str, method: Any, request: Any) -> Any:
-        endpoint = self._endpoints[name]
-        try:
-            return await method(request, timeout=self._timeout, metadata=endpoint.metadata)
-        except grpc.RpcError as failure:
-            raise error_of(failure, endpoint.address) from None
+        return await self._endpoints[name].call(method, request, self._timeout)
 
 
 def _required(name: str, service: Service | None) -> Service:

@@ -20,7 +20,6 @@ from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc, we
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import common
 from lookhere.wire import vqa as vqa_wire
-from lookhere.wire.status import error_of
 from lookhere_services.runtime.telemetry import REQUEST_ID
 
 _PREVIEW_SIDE = 1280
@@ -125,11 +124,7 @@ CALLS = (
 
 
 async def _forward(endpoint: Endpoint, method: Any, request: Any, identifier: str) -> Any:
-    metadata = (*endpoint.metadata, (REQUEST_ID, identifier))
-    try:
-        return await method(request, timeout=DEFAULT_TIMEOUT, metadata=metadata)
-    except grpc.RpcError as failure:
-        raise error_of(failure, endpoint.address) from None
+    return await endpoint.call(method, request, DEFAULT_TIMEOUT, (REQUEST_ID, identifier))
 
 
 def _preview(data: bytes) -> web_pb2.PreviewResponse:
