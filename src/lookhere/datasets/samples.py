@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +65,7 @@ class Sample:
     questions: list[Question] = field(default_factory=list)
     problem: InvalidInput | None = None  # why nothing can be done with this image
 
-    @property
+    @cached_property
     def file_size(self) -> int | None:
         """None if the image is missing. A record's name may be one that no file could have."""
         return os.path.getsize(self.path) if os.path.isfile(self.path) else None
