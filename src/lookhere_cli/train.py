@@ -16,6 +16,7 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str, str]] = {
     "batch_size": (whole(1), "N", "default 64; vqa 300"),
     "learning_rate": (real(0, 1), "RATE", "default 0.001; vqa 0.0004"),
     "dropout": (real(0, 0.99), "SHARE", "default 0.5"),
+    "averaging": (real(0, 0.99999), "SHARE", "keep a moving average of the weights, such as 0.998"),
     "seed": (whole(0, 2**32), "N", "default 0"),
     "hidden": (whole(1), "N", "the LSTM's width; default 1024; vqa 512, for every layer"),
     "embedding": (whole(1), "N", "captioner: a word vector's width; default 512"),

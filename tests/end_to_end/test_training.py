@@ -14,6 +14,7 @@ from lookhere.datasets import DataFiles, load_dataset
 from lookhere_services import load_answerer, load_captioner
 from lookhere_services.hardware import Hardware
 from lookhere_services.study.encoder import ImageEncoder
+from lookhere_services.training.averaging import Average
 from lookhere_services.training.features import extract
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import blocks, png, saved, write_dataset, write_json
@@ -23,7 +24,7 @@ from tests.support.processes import Running, lookhere
 CPU = Hardware.choose("cpu", "fp32")
 SMALL = {
     "captioner": ("--hidden", 24, "--embedding", 16, "--attention", 8, "--batch-size", 4),
-    "vqa": ("--hidden", 16, "--batch-size", 4),
+    "vqa": ("--averaging", 0.5, "--hidden", 16, "--batch-size", 4),
 }
 
 
@@ -179,3 +180,14 @@ def test_pretrained_resnet18_gives_the_same_grid():
     need_weights("timm/resnet18.a1_in1k")
     encoder = ImageEncoder.from_timm("resnet18.a1_in1k", True, CPU)
     assert encoder([encoder.prepare(png())]).shape == (1, 196, 512)
+
+
+def test_averaged_weights_stand_in_and_are_taken_back():
+    network = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(network.weight)
+    average = Average(network, keep=0.75)
+    torch.nn.init.constant_(network.weight, 8)
+    average.update()
+    with average.applied():
+        assert network.weight.item() == 2
+    assert (network.weight.item(), average.weights["weight"].item()) == (8, 2)

@@ -12,6 +12,7 @@ class Settings:
     encoder: str = "vgg19.tv_in1k"
     random_encoder: bool = False
     dropout: float = 0.5
+    averaging: float = 0  # above 0, validate and keep a moving average that keeps this much a step
 
 
 @dataclass(frozen=True)
