@@ -45,9 +45,9 @@ class Spread:
 
 
 class _Worker:
-    def __init__(self, job: Job, addresses: Addresses) -> None:
+    def __init__(self, job: Job, addresses: Addresses, models: Mapping[str, ModelInfo]) -> None:
         self._job = job
-        self._services = Services(addresses)
+        self._services = Services(addresses, models)
 
     def process(self, batch: Sequence[tuple[Sample, Any]]) -> list[list[Record] | LookhereError]:
         with ThreadPoolExecutor(len(batch)) as threads:
@@ -90,7 +90,7 @@ def fan_out(
             max_task_retries=-1,
             scheduling_strategy="SPREAD",
         )
-        workers = [worker.remote(job, addresses) for _ in range(spread.workers)]
+        workers = [worker.remote(job, addresses, models) for _ in range(spread.workers)]
         window: deque[Any] = deque()
 
         def oldest() -> Iterator[list[Record]]:

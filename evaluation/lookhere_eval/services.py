@@ -2,12 +2,12 @@
 
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from lookhere.channels import Endpoint
-from lookhere.errors import InvalidInput, Overloaded, Unavailable
+from lookhere.errors import InvalidInput, LookhereError, Overloaded, Unavailable
 from lookhere.limits import LIMITS
 from lookhere.queries import Query
 from lookhere.remote import RemoteAnswerer, RemoteCaptioner
@@ -33,9 +33,10 @@ class Addresses:
 
 
 class Services:
-    """A captioner and an answerer in one."""
+    """A captioner and an answerer in one. With `models`, a reply from any other is an error."""
 
-    def __init__(self, addresses: Addresses) -> None:
+    def __init__(self, addresses: Addresses, models: Mapping[str, ModelInfo] | None = None) -> None:
+        self._models = models or {}
         options: dict[str, Any] = {"timeout": _TIMEOUT_SECONDS, "bulk": True}
         options["no_store"] = addresses.no_store
         self._patience = addresses.patience
@@ -54,12 +55,12 @@ class Services:
         return found
 
     def caption(self, image: bytes, targets: Sequence[Target]) -> Reply[Caption]:
-        return self._in_parts(self._captioner.caption, image, targets)
+        return self._in_parts("captioner", self._captioner.caption, image, targets)
 
     def answer(self, image: bytes, questions: Sequence[Query]) -> Reply[Answer]:
         if self._vqa is None:
             raise InvalidInput("vqa", "questions need a VQA service")
-        return self._in_parts(self._vqa.answer, image, questions)
+        return self._in_parts("vqa", self._vqa.answer, image, questions)
 
     def close(self) -> None:
         self._captioner.close()
@@ -67,10 +68,20 @@ class Services:
             self._vqa.close()
 
     def _in_parts(
-        self, call: Callable[..., Reply[Result]], image: bytes, items: Sequence[Any]
+        self, role: str, call: Callable[..., Reply[Result]], image: bytes, items: Sequence[Any]
     ) -> Reply[Result]:
         replies = [self._retrying(call, image, part) for part in _parts(items)]
+        for reply in replies:
+            self._check_model(role, reply.receipt.model_revision)
         return Reply([each for reply in replies for each in reply.results], replies[0].receipt)
+
+    def _check_model(self, role: str, revision: str) -> None:
+        expected = self._models.get(role)
+        if expected and revision and revision != expected.revision:
+            raise LookhereError(
+                f"the {role} service replied with model revision {revision}, but this run began "
+                f"with {expected.revision}; serve that one on every replica and run again to resume"
+            )
 
     def _retrying(self, call: Callable[..., Result], *arguments: Any) -> Result:
         pause, first_failure = 0.1, None

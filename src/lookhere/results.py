@@ -36,13 +36,14 @@ class ModelInfo:
 
 @dataclass(frozen=True)
 class Receipt:
-    """`features` is "computed", "memory" or "redis"."""
+    """`features` is "computed", "memory" or "redis". Only a service fills in `model_revision`."""
 
     image_key: ImageKey
     image_size: Size
     features: str = "computed"
     queue_seconds: float = 0
     compute_seconds: float = 0
+    model_revision: str = ""
 
 
 @dataclass(frozen=True)

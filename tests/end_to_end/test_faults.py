@@ -59,6 +59,21 @@ def test_a_service_killed_and_restarted(runs, gate):
     runs.assert_as_if_unbroken()
 
 
+def test_a_service_restarted_with_other_weights(runs, gate, captioner):
+    port = ("--port", str(free_port()))
+    with (
+        served("captioner", "--model", gate.model, *port) as first,
+        runs.start_and_hold(first.address) as driver,
+    ):
+        first.process.kill()
+        first.process.wait()
+        with served("captioner", "--model", "tests.support.backends:Retrained", *port):
+            assert "replied with model revision retrained" in driver.finish(expect=1)
+    gate.allow()
+    lookhere(*runs.words(captioner))
+    runs.assert_as_if_unbroken()
+
+
 def test_one_of_two_replicas_killed(runs, gate, captioner):
     with served("captioner", "--model", gate.model) as doomed:
         with runs.start_and_hold(f"ipv4:{doomed.address},{captioner}") as driver:

@@ -27,6 +27,11 @@ class Gated(ColourCaptioner):
         return super().caption(image, targets)
 
 
+class Retrained(ColourCaptioner):
+    def info(self):
+        return replace(super().info(), revision="retrained")
+
+
 class Gate:
     model = "tests.support.backends:Gated"
 

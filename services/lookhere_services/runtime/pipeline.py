@@ -23,6 +23,7 @@ class Pipeline(Generic[Item, Result]):
         self.engine = engine
         self.cache = cache
         self.batcher = batcher
+        self._revision = engine.info().revision
         # A decoded photograph can take hundreds of megabytes, so few are open at once.
         at_once = 8 if engine.batch_sizes.encode_images > 1 else 1
         self._decoders = {bulk: asyncio.Semaphore(at_once) for bulk in (False, True)}
@@ -50,7 +51,8 @@ class Pipeline(Generic[Item, Result]):
             rows = sum(map(self.engine.rows, part))
             outputs += await self.batcher.submit(self._run, Work(features, part), rows, ticket)
         [results] = fill_in([items], outputs)
-        receipt = Receipt(key, features.size, source, ticket.queue_seconds, ticket.compute_seconds)
+        seconds = ticket.queue_seconds, ticket.compute_seconds
+        receipt = Receipt(key, features.size, source, *seconds, self._revision)
         return Reply(located(results, field), receipt)
 
     async def _features(

@@ -55,20 +55,22 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., field: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Receipt(_message.Message):
-    __slots__ = ("image_key", "image_width", "image_height", "features", "queue_seconds", "compute_seconds")
+    __slots__ = ("image_key", "image_width", "image_height", "features", "queue_seconds", "compute_seconds", "model_revision")
     IMAGE_KEY_FIELD_NUMBER: _ClassVar[int]
     IMAGE_WIDTH_FIELD_NUMBER: _ClassVar[int]
     IMAGE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     QUEUE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_REVISION_FIELD_NUMBER: _ClassVar[int]
     image_key: str
     image_width: int
     image_height: int
     features: FeatureSource
     queue_seconds: float
     compute_seconds: float
-    def __init__(self, image_key: _Optional[str] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., features: _Optional[_Union[FeatureSource, str]] = ..., queue_seconds: _Optional[float] = ..., compute_seconds: _Optional[float] = ...) -> None: ...
+    model_revision: str
+    def __init__(self, image_key: _Optional[str] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., features: _Optional[_Union[FeatureSource, str]] = ..., queue_seconds: _Optional[float] = ..., compute_seconds: _Optional[float] = ..., model_revision: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
     __slots__ = ("max_image_bytes", "max_image_pixels", "max_items", "max_regions", "max_map_cells", "max_text_characters", "max_tokens", "max_beams")

@@ -61,6 +61,7 @@ def receipt_to(receipt: Receipt) -> pb.Receipt:
         features=_SOURCES[receipt.features],
         queue_seconds=receipt.queue_seconds,
         compute_seconds=receipt.compute_seconds,
+        model_revision=receipt.model_revision,
     )
 
 
@@ -71,6 +72,7 @@ def receipt_from(message: pb.Receipt) -> Receipt:
         _SOURCE_NAMES.get(message.features, "computed"),
         message.queue_seconds,
         message.compute_seconds,
+        message.model_revision,
     )
 
 
