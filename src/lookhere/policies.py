@@ -11,7 +11,7 @@ POLICY_KINDS = ("self-attending", "unlimited", "limited", "additive", "tapered")
 DEFAULT_POLICY = "tapered-4"
 
 _KINDS_WITH_AMOUNT = ("limited", "additive", "tapered")
-_TAPERED_REST = 0.5
+_TAPERED_REST = 0.4
 _WITH_AMOUNT = re.compile(
     r"(limited|additive|tapered)-([0-9]{1,9}(?:\.[0-9]{1,20})?(?:e-[0-9]{1,3})?)"
 )
@@ -28,7 +28,7 @@ class Policy:
     - `unlimited`: g
     - `limited-i`: g while t <= i, then a
     - `additive-phi`: (a + phi * g) / (1 + phi)
-    - `tapered-i`: g while t <= i, which picks the subject, then (a + g) / 2
+    - `tapered-i`: g while t <= i, which picks the subject, then 0.6 a + 0.4 g
     """
 
     kind: str

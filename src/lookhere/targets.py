@@ -17,19 +17,23 @@ REGION_MAPS = ("object", "area", "thesis")
 
 @dataclass(frozen=True)
 class Steering:
-    """How regions become a map."""
+    """How regions become a map, and how far it reaches into the caption."""
 
     # "area": a cell weighs the share of it that is covered. "object": the same, leaning to the
     # cells of a box or point that look like its inside and unlike the rest, where the model can
     # tell. "thesis": the study's softmax of a 14 x 14 mask.
     region_map: str = "object"
-    sharpen: float = 2  # an attention map is raised to this power
+    sharpen: float = 3  # an attention map is raised to this power
+    carry: float = 1.5  # weight of a later bonus on words that the map made likely at the start
+    damping: float = 0.3  # the share by which BLIP's view of the image weakens at full strength
 
     def __post_init__(self) -> None:
         if self.region_map not in REGION_MAPS:
             known = ", ".join(REGION_MAPS)
             raise InvalidInput("steering.region_map", f"{self.region_map!r} is not one of {known}")
-        object.__setattr__(self, "sharpen", check_number("steering.sharpen", self.sharpen, 0.1, 10))
+        for name, least, most in (("sharpen", 0.1, 10), ("carry", 0, 10), ("damping", 0, 0.9)):
+            number = check_number(f"steering.{name}", getattr(self, name), least, most)
+            object.__setattr__(self, name, number)
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Decoding:
         return max(self.beams, self.candidates)
 
 
-THESIS_STEERING = Steering(region_map="thesis", sharpen=1)
+THESIS_STEERING = Steering(region_map="thesis", sharpen=1, carry=0, damping=0)
 THESIS_DECODING = Decoding(max_tokens=16, repeat_penalty=0, list_penalty=0)
 
 

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 # Flag: type, placeholder and help. A flag left out takes the library's default.
 _STEERING: dict[str, tuple[type, str, str]] = {
     "region_map": (str, "KIND", "how a region becomes a map: object (default), area or thesis"),
-    "sharpen": (float, "POWER", "raise attention maps to this power (default 2)"),
+    "sharpen": (float, "POWER", "raise attention maps to this power (default 3)"),
+    "carry": (float, "WEIGHT", "favour words that the map first made likely (default 1.5)"),
+    "damping": (float, "SHARE", "weaken BLIP's view of the image while forced (default 0.3)"),
 }
 _DECODING: dict[str, tuple[type, str, str]] = {
     "max_tokens": (int, "N", "the longest caption, in word pieces (default 20)"),

@@ -167,8 +167,8 @@ def test_any_policy_text_round_trips_or_is_an_input_error(text):
         assert 1 >= policy.strength(1) >= policy.strength(9) >= 0
 
 
-def test_the_tapered_policy_halves_after_its_steps():
-    assert [Policy.parse(" Tapered-2").strength(step) for step in (1, 2, 3, 9)] == [1, 1, 0.5, 0.5]
+def test_the_tapered_policy_eases_after_its_steps():
+    assert [Policy.parse(" Tapered-2").strength(step) for step in (1, 2, 3, 9)] == [1, 1, 0.4, 0.4]
 
 
 @given(masks, st.integers(1, 8), st.text(max_size=9), st.booleans())
@@ -177,7 +177,7 @@ def test_a_target_survives_the_wire(pixels, beams, prefix, attention):
         [Box(1.5, 2, 3, 4), Point(0, 0), Mask.from_array(pixels)],
         avoid=AttentionMap(pixels),
         policy="limited-0",
-        steering=Steering("area", 1),
+        steering=Steering("area", 1, carry=0, damping=0.5),
         decoding=Decoding(beams=beams, prefix=prefix, repeat_penalty=0),
         return_attention=attention,
     )

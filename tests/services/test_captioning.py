@@ -28,6 +28,7 @@ targets = st.builds(
     st.sampled_from([(), LEFT, RIGHT, AttentionMap([[1, 0], [0, 5]])]),
     avoid=st.sampled_from([(), Box(70, 0, 20, 50)]),
     policy=st.sampled_from([None, "unlimited", "limited-2", "additive-1.5", "self-attending"]),
+    steering=st.builds(Steering, carry=st.sampled_from([0, 5]), damping=st.sampled_from([0, 0.5])),
     decoding=st.builds(
         Decoding,
         max_tokens=st.integers(1, 7),
@@ -85,15 +86,16 @@ def test_an_avoided_region_gets_no_attention(captioner):
     assert max(word.attention.weights[:, :3].sum() for word in caption.words) < 1e-6
 
 
-@pytest.mark.parametrize("strength", [0.25, 1.0])
+@pytest.mark.parametrize(("strength", "damping"), [(0.25, 0), (1.0, 0), (0.25, 0.4)])
 @pytest.mark.parametrize(
     "cells", [[0.5, 0.1, 0.4, 0], [0, 1, 0, 0]], ids=["mixed", "all on a sink"]
 )
-def test_sinks_keep_their_share_and_the_map_gets_the_rest(strength, cells):
+def test_sinks_keep_their_share_and_the_map_gets_the_rest(strength, damping, cells):
     torch.manual_seed(0)
     keys, values = pair = torch.randn(2, 3, 5, 4)
     sinks = torch.tensor([False, False, True, False, False])
-    row = Row(0, Plan(Policy("unlimited"), (), Decoding()), np.array([cells], float), None, False)
+    plan = Plan(Policy("unlimited"), (), Decoding())
+    row = Row(0, plan, np.array([cells], float), None, False, damping)
     forced = ForcedAttention([ImageMemory(torch.empty(0), [pair], sinks)], [row])
     forced.start_step([strength])
     queries = torch.randn(1, 1, 3, 4)
@@ -103,7 +105,8 @@ def test_sinks_keep_their_share_and_the_map_gets_the_rest(strength, cells):
         own = (keys[head] @ queries[0, 0, head] / 2).softmax(0)
         gate = 1 - own[sinks].sum()
         policy = (1 - strength) * own * ~sinks / gate + strength * external / external.sum()
-        assert context == pytest.approx((own * sinks + gate * policy) @ values[head], abs=1e-5)
+        applied = own * sinks + gate * (1 - damping * strength) * policy
+        assert context == pytest.approx(applied @ values[head], abs=1e-5)
 
 
 def test_the_object_map_leaves_out_background_that_is_also_outside_the_box():
@@ -161,7 +164,7 @@ class Chain:
 
 
 def decoded(chances, **options):
-    rules = TokenRules(0, torch.tensor([3]), [(), (1,), (2,), ()], ())
+    rules = TokenRules(0, torch.tensor([3]), [(), (1,), (2,), ()], (), set(), torch.eye(4))
     plan = Plan(Policy("self-attending"), (), Decoding(**options))
     return decode(Chain(chances), [plan], rules)[0][0]
 

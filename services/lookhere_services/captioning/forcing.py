@@ -2,7 +2,8 @@
 
 The decoder parks attention on sinks, near-empty image tokens, when it needs no picture; take
 that away and every caption stutters. So in each layer and head the sinks keep their share, and
-the policy blends the map only into the rest, the gate.
+the policy blends the map only into the rest, the gate. All heads reading the same few cells is a
+louder signal than the decoder was trained on, so the gate is also damped as the strength rises.
 """
 
 from collections.abc import Sequence
@@ -36,6 +37,7 @@ class ForcedAttention:
         off_sinks = maps * self._open
         maps = torch.where(off_sinks.sum(-1, keepdim=True) > _LEAST_MASS, off_sinks, maps)
         self._maps = maps / maps.sum(-1, keepdim=True)
+        self._damping = self._open.new_tensor([row.damping for row in rows])[:, None, None]
         self._allowed = None
         if any(row.allowed is not None for row in rows):
             self._allowed = self._tokens([row.allowed for row in rows], class_token=1)
@@ -49,8 +51,9 @@ class ForcedAttention:
             self._strengths = self._open.new_tensor(strengths)[:, None, None]
             # The policy is linear, so it splits into a factor on the model's own attention
             # and a share of the gate, which all layers and heads have in common.
-            self._kept = 1 - self._open + blend(self._open, 0, self._strengths)
-            self._forced = blend(0, self._maps, self._strengths)
+            gain = 1 - self._damping * self._strengths
+            self._kept = 1 - self._open + gain * blend(self._open, 0, self._strengths)
+            self._forced = gain * blend(0, self._maps, self._strengths)
 
     def __call__(self, layer: int, queries: Tensor) -> Tensor:
         if self._strengths is None:
@@ -77,6 +80,7 @@ class ForcedAttention:
         self._images = [self._images[row] for row in rows]
         self._shared = SharedAttention(self._layers, self._images)
         self._open, self._maps = self._open[index], self._maps[index]
+        self._damping = self._damping[index]
         if self._allowed is not None:
             self._allowed = self._allowed[index]
 

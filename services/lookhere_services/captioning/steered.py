@@ -29,6 +29,7 @@ class Row:
     weights: Cells | None
     allowed: Cells | None
     records_attention: bool
+    damping: float = 0
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -36,7 +37,7 @@ class Row:
         maps = (
             None if cells is None else cells.tobytes() for cells in (self.weights, self.allowed)
         )
-        return self.image, self.plan, self.records_attention, *maps
+        return self.image, self.plan, self.records_attention, self.damping, *maps
 
 
 class SteeredCaptioner(CaptionEngine):
@@ -94,8 +95,9 @@ class SteeredCaptioner(CaptionEngine):
             policy, weights = SELF_ATTENDING, None
         avoids = weights is not None and target.avoid
         allowed = target.allowed(work.features.size, self.grid) if avoids else None
-        plan = Plan(policy, self.encode_prefix(target.decoding.prefix), target.decoding)
-        return Row(image, plan, weights, allowed, target.return_attention)
+        prefix = self.encode_prefix(target.decoding.prefix)
+        plan = Plan(policy, prefix, target.decoding, target.steering.carry)
+        return Row(image, plan, weights, allowed, target.return_attention, target.steering.damping)
 
     def _best(self, row: Row, ranked: Sequence[Hypothesis]) -> Caption:
         wanted = ranked[: row.plan.decoding.candidates]

@@ -28,8 +28,10 @@ class Vocabulary(WordPieces):
                 family.append(index)
                 families[index] = family
         list_marks = [index for index, piece in enumerate(self.pieces) if piece in ("and", ",")]
+        links = {index for index, piece in enumerate(self.pieces) if piece in FUNCTION_WORDS}
+        links.update(list_marks)
         banned = self.unspeakable(end).to(self._embeddings.device)
-        return TokenRules(end, banned, families, list_marks)
+        return TokenRules(end, banned, families, list_marks, links, self._embeddings.detach().cpu())
 
     def nearest(self, words: Sequence[str], count: int) -> dict[str, list[str]]:
         """By cosine, ties by id. A word's vector is the mean of its pieces'."""

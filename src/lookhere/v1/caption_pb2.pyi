@@ -95,12 +95,16 @@ class WholeImage(_message.Message):
     def __init__(self) -> None: ...
 
 class Steering(_message.Message):
-    __slots__ = ("region_map", "sharpen")
+    __slots__ = ("region_map", "sharpen", "carry", "damping")
     REGION_MAP_FIELD_NUMBER: _ClassVar[int]
     SHARPEN_FIELD_NUMBER: _ClassVar[int]
+    CARRY_FIELD_NUMBER: _ClassVar[int]
+    DAMPING_FIELD_NUMBER: _ClassVar[int]
     region_map: RegionMap
     sharpen: float
-    def __init__(self, region_map: _Optional[_Union[RegionMap, str]] = ..., sharpen: _Optional[float] = ...) -> None: ...
+    carry: float
+    damping: float
+    def __init__(self, region_map: _Optional[_Union[RegionMap, str]] = ..., sharpen: _Optional[float] = ..., carry: _Optional[float] = ..., damping: _Optional[float] = ...) -> None: ...
 
 class Decoding(_message.Message):
     __slots__ = ("max_tokens", "min_tokens", "beams", "candidates", "prefix", "repeat_penalty", "list_penalty")

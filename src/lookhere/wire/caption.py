@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, fields
+from typing import Any
+
+from google.protobuf.message import Message
 
 from lookhere.errors import InvalidInput, attempt
 from lookhere.geometry import resample
@@ -45,14 +48,12 @@ def items_from(request: pb.CaptionRequest) -> list[Target | InvalidInput]:
 def _target_from(message: pb.Target) -> Target:
     count = len(message.regions) + len(message.avoid)
     check_limit("regions", count, LIMITS.max_regions, "regions")
-    known = {field.name for field in fields(Decoding)}
-    stated = {f.name: value for f, value in message.decoding.ListFields() if f.name in known}
     return Target(
         _regions_from("regions", message.regions),
         avoid=_regions_from("avoid", message.avoid),
         policy=message.policy,
         steering=_steering_from(message.steering),
-        decoding=Decoding(**stated),
+        decoding=Decoding(**_stated(message.decoding, Decoding)),
         return_attention=message.return_attention,
     )
 
@@ -80,18 +81,27 @@ def _target_to(target: Target) -> pb.Target:
         regions=map(_region_to, target.regions),
         avoid=map(_region_to, target.avoid),
         policy=target.policy,
-        steering=pb.Steering(
-            region_map=_REGION_MAPS[target.steering.region_map], sharpen=target.steering.sharpen
-        ),
+        steering=_steering_to(target.steering),
         decoding=pb.Decoding(**asdict(target.decoding)),
         return_attention=target.return_attention,
     )
 
 
+def _steering_to(steering: Steering) -> pb.Steering:
+    return pb.Steering(**asdict(steering) | {"region_map": _REGION_MAPS[steering.region_map]})
+
+
 def _steering_from(message: pb.Steering) -> Steering:
     name = _REGION_MAP_NAMES.get(message.region_map or pb.REGION_MAP_OBJECT)
-    sharpen = message.sharpen if message.HasField("sharpen") else Steering.sharpen
-    return Steering(name or str(message.region_map), sharpen)
+    stated = _stated(message, Steering)
+    stated["region_map"] = name or str(message.region_map)
+    return Steering(**stated)
+
+
+def _stated(message: Message, options: type[Steering | Decoding]) -> dict[str, Any]:
+    """The fields that are set, so that the others take their defaults."""
+    known = {field.name for field in fields(options)}
+    return {field.name: value for field, value in message.ListFields() if field.name in known}
 
 
 def _region_to(region: Region) -> pb.Region:
