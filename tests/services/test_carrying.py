@@ -78,13 +78,12 @@ def test_a_carried_word_does_not_push_an_article_out():
 
 def test_a_synonym_of_what_was_said_is_not_carried():
     opening = [{"a": 1}, {"cat": 0.8, "kitten": 0.2}]
-    steps = [*opening, {"on": 1}, {"a": 1}, {"floor": 0.7, "kitten": 0.3}, {"END": 0.6, "on": 0.4}]
+    steps = [*opening, {"on": 1}, {"a": 1}, {"floor": 0.7, "kitten": 0.3}]
     assert captions(steps, plan()) == ["a cat on a floor"]
 
 
-def test_the_caption_goes_on_while_a_carried_word_is_unsaid():
-    steps = [*OPENING, {"END": 0.7, "on": 0.3}, {"chairs": 1}, {"END": 0.6, "on": 0.4}]
-    assert captions(steps, plan(0), plan(1)) == ["a cat", "a cat on chairs"]
+def test_a_caption_may_end_with_a_carried_word_unsaid():
+    assert captions([*OPENING, {"END": 0.51, "on": 0.49}], plan(10)) == ["a cat"]
 
 
 def test_words_that_were_likely_during_a_prefix_are_not_carried():

@@ -2,7 +2,8 @@
 
 A box often holds several things, such as a cat on a chair. The first steps give each some chance,
 but only one is said, and the sentence then drifts to the rest of the scene. So the runners-up get
-a bonus where the model is about to name something, and ending with one unsaid costs something.
+a bonus where the model is about to name something. A cost on ending with one unsaid would add
+little but padding.
 """
 
 import math
@@ -14,10 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 GATHERING_STEPS = 4
+FIRST_BONUS_STEP = 3  # the subject is the model's own choice
 _THRESHOLD = math.log(0.005)  # a word's bonus is the nats by which it once beat this
-_FIRST_BONUS_STEP = 3  # the subject is the model's own choice
-_END_COST = 0.5  # as a share of the largest bonus left
-_LAST_HELD_STEP = 12  # leaves room to finish the sentence
 _SAME = 0.38  # in BLIP's embedding, synonyms have a higher cosine, and most other things a lower
 
 
@@ -35,13 +34,6 @@ class Carried:
 
     def without(self, said: Set[int]) -> "Carried":
         return Carried({token: bonus for token, bonus in self.bonuses.items() if token not in said})
-
-    def nudges(self, step: int, about_to_name: bool, end: int) -> dict[int, float]:
-        """What to add to this step's scores."""
-        nudges = dict(self.bonuses) if about_to_name and step >= _FIRST_BONUS_STEP else {}
-        if self.bonuses and step <= _LAST_HELD_STEP:
-            nudges[end] = -_END_COST * max(self.bonuses.values())
-        return nudges
 
 
 def synonyms(embeddings: Tensor, candidates: Sequence[int], said: Sequence[int]) -> set[int]:

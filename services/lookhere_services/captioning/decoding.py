@@ -9,7 +9,13 @@ from torch import Tensor
 
 from lookhere.policies import Policy
 from lookhere.targets import Decoding
-from lookhere_services.captioning.carrying import GATHERING_STEPS, Carried, likely_words, synonyms
+from lookhere_services.captioning.carrying import (
+    FIRST_BONUS_STEP,
+    GATHERING_STEPS,
+    Carried,
+    likely_words,
+    synonyms,
+)
 
 
 class Stepper(Protocol):
@@ -222,7 +228,8 @@ def _nudges(
     decoding, tokens = search.plan.decoding, hypothesis.tokens
     # Anywhere else a bonus would push an article out, or run two nouns together.
     about_to_name = bool(tokens and tokens[-1] in rules.links and rules.families[favourite])
-    nudges = hypothesis.carried.nudges(search.generated + 1, about_to_name, rules.end)
+    is_due = about_to_name and search.generated + 1 >= FIRST_BONUS_STEP
+    nudges = dict(hypothesis.carried.bonuses) if is_due else {}
     nudges |= dict.fromkeys(rules.list_marks, -decoding.list_penalty)
     nudges |= dict.fromkeys(_relatives(tokens, rules), -decoding.repeat_penalty)
     if search.generated < decoding.min_tokens:
