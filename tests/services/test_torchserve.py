@@ -3,9 +3,11 @@
 import base64
 import json
 import os
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -19,11 +21,12 @@ from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import png
 from tests.support.http import post
 from tests.support.needs import need_program
-from tests.support.processes import Running, assert_only_loopback, lookhere
+from tests.support.processes import Running, assert_only_loopback, lookhere, wait_until
 
 pytestmark = pytest.mark.slow
 
 TARGETS = [Target(), Target(Box(0, 0, 70, 70), return_attention=True), Target(Box(999, 0, 9, 9))]
+LONG_WAIT = 100_000  # milliseconds
 
 
 @pytest.fixture(scope="module")
@@ -37,9 +40,8 @@ def torchserve(tiny, tmp_path_factory):
     for usual, port in ports.items():
         settings = settings.replace(f":{usual}\n", f":{port}\n")
     settings += f"grpc_inference_port={free_port()}\ngrpc_management_port={free_port()}\n"
-    # A long wait for a full batch, so that the four calls of a test are sure to share one.
-    batching = {"1": {"marName": "captioner.mar", "batchSize": 4, "maxBatchDelay": 2000}}
-    settings += f"models={json.dumps({'captioner': batching})}\n"
+    # The captioner, which comes first, waits for a full batch: a test's four calls share one.
+    settings = settings.replace('"maxBatchDelay": 20', f'"maxBatchDelay": {LONG_WAIT}', 1)
     (store / "config.properties").write_text(settings)
     command = [Path(sys.executable).with_name("torchserve"), "--start", "--foreground", "--ncs"]
     command += ["--model-store", ".", "--ts-config", "config.properties"]
@@ -48,25 +50,38 @@ def torchserve(tiny, tmp_path_factory):
         running.wait_for(
             lambda: running.log.read_text().count("WORKER_MODEL_LOADED") >= 2, "workers"
         )
-        key = json.loads((store / "key_file.json").read_text())["inference"]["key"]
+        keys = json.loads((store / "key_file.json").read_text())
         assert_only_loopback(running.descendants())
 
         def predict(model, body):
-            return post(f"http://127.0.0.1:{ports['8080']}/predictions/{model}", body, key)
+            url = f"http://127.0.0.1:{ports['8080']}/predictions/{model}"
+            return post(url, body, keys["inference"]["key"])
 
-        yield predict, running
+        def describe(model):
+            url = f"http://127.0.0.1:{ports['8081']}/models/{model}"
+            return post(url, None, keys["management"]["key"])[1][0]
+
+        def count_batches():
+            return len(re.findall("captioner.*Backend received inference", running.log.read_text()))
+
+        yield SimpleNamespace(predict=predict, describe=describe, count_batches=count_batches)
+
+
+@pytest.mark.parametrize(("model", "delay"), [("captioner", LONG_WAIT), ("vqa", 20)])
+def test_batching_is_what_config_properties_says(torchserve, model, delay):
+    described = torchserve.describe(model)
+    assert (described["batchSize"], described["maxBatchDelay"]) == (4, delay)
 
 
 def test_captions_equal_grpcs_and_a_bad_item_of_a_batch_fails_alone(torchserve, address):
-    predict, running = torchserve
     bodies = [
         json_form.to_json(caption_wire.request_to(png(i), TARGETS, False, False)) for i in (1, 2)
     ]
     broken = {"image": {"data": base64.b64encode(png()[:60]).decode()}}
     with ThreadPoolExecutor(4) as threads:
         calls = [bodies[0], broken, bodies[1], {"targets": 7}]
-        first, bad, second, malformed = threads.map(predict, ["captioner"] * 4, calls)
-    assert running.log.read_text().count("Backend received inference") == 1
+        first, bad, second, malformed = threads.map(torchserve.predict, ["captioner"] * 4, calls)
+    assert wait_until(torchserve.count_batches, "the worker's log") == 1
     assert (bad[0], bad[1]["error"]["field"]) == (400, "image")
     assert (malformed[0], malformed[1]["error"]["field"]) == (400, "request")
     with Client(address) as client:
@@ -82,7 +97,7 @@ def test_captions_equal_grpcs_and_a_bad_item_of_a_batch_fails_alone(torchserve, 
 
 def test_answers_and_maps_equal_grpcs(torchserve, address):
     questions = ["what is this", "where is the red dog"]
-    status, body = torchserve[0](
+    status, body = torchserve.predict(
         "vqa", json_form.to_json(vqa_wire.request_to(png(), questions, False, False))
     )
     assert status == 200

@@ -16,14 +16,16 @@ from lookhere_services.blip.checkpoint import locate
 from lookhere_services.registry import is_import_path
 from lookhere_services.torchserve import handler
 
+_VERSION = "1"
 _WORKERS = """\
 minWorkers: 1
 maxWorkers: 1
-batchSize: 4
-maxBatchDelay: 20
 responseTimeout: 600
 startupTimeout: 600
 """
+
+# Kept out of the archives, whose settings TorchServe prefers to those in config.properties.
+_BATCHING = {role: {_VERSION: {"batchSize": 4, "maxBatchDelay": 20}} for role in handler.ROLES}
 
 # TorchServe's own size limits are 6.5 MB, and a larger reply kills the worker.
 _PROPERTIES = f"""\
@@ -36,6 +38,7 @@ max_request_size={MAX_MESSAGE_BYTES}
 max_response_size={8 * MAX_MESSAGE_BYTES}
 disable_system_metrics=true
 load_models=all
+models={json.dumps(_BATCHING)}
 """
 _ARCHIVER = "from model_archiver.model_packaging import generate_model_archive as run; run()"
 
@@ -77,7 +80,7 @@ def _archive(settings: dict[str, str | None], contents: list[Path], out: Path) -
         (scratch / "workers.yaml").write_text(_WORKERS)
         flags = {
             "model-name": role,
-            "version": "1",
+            "version": _VERSION,
             "handler": entry_point,
             "extra-files": "extras",
             "config-file": "workers.yaml",

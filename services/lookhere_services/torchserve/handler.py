@@ -13,7 +13,7 @@ from lookhere_services.runtime.engine import Engine, Request
 
 SETTINGS = "lookhere-torchserve.json"
 
-_ROLES: dict[str, Any] = {
+ROLES: dict[str, Any] = {
     "captioner": (load_captioner, caption_pb2.CaptionRequest, caption),
     "vqa": (load_answerer, vqa_pb2.AnswerRequest, vqa),
 }
@@ -23,7 +23,7 @@ class Handler:
     def initialize(self, context: Any) -> None:
         folder = Path(context.system_properties["model_dir"])
         settings = json.loads((folder / SETTINGS).read_bytes())
-        load, self._message, self._wire = _ROLES[settings["role"]]
+        load, self._message, self._wire = ROLES[settings["role"]]
         gpu = context.system_properties.get("gpu_id")
         device = "cpu" if gpu is None else f"cuda:{gpu}"
         self._engine: Engine[Any, Any] = load(
