@@ -80,7 +80,7 @@ def test_one_of_two_replicas_killed(runs, gate, captioner):
             doomed.process.kill()
             gate.allow()
             driver.finish()
-        assert [int(process) for process, _ in gate.calls].count(doomed.process.pid) > 1
+        assert gate.calls_to(doomed.process) > 1
     runs.assert_as_if_unbroken()
 
 
@@ -106,10 +106,13 @@ def test_a_killed_driver_and_a_torn_line(runs, captioner):
             lambda: all(each.name().startswith(AGENTS) for each in driver.descendants()), "Ray"
         )
     os.truncate(runs.out / "records.jsonl", runs.size - 9)
+    whole_lines = (runs.out / "records.jsonl").read_text().rpartition("\n")[0]
     runs.gate.allow()
-    before, kept = len(runs.gate.calls), (runs.out / "records.jsonl").read_text().count('"file":')
-    lookhere(*runs.words(captioner))
-    assert len(runs.gate.calls) - before <= 30 - kept + 1  # the torn image is made again
+    # A server of its own, as the first may yet run calls that the dead driver left in its queue.
+    with served("captioner", "--model", runs.gate.model) as second:
+        warm_up = runs.gate.calls_to(second.process)
+        lookhere(*runs.words(second.address))
+        assert runs.gate.calls_to(second.process) - warm_up == 30 - whole_lines.count('"file":')
     runs.assert_as_if_unbroken()
 
 

@@ -46,6 +46,9 @@ class Gate:
             [line.split(" ", 1) for line in path.read_text().splitlines()] if path.exists() else []
         )
 
+    def calls_to(self, server):
+        return sum(int(process) == server.pid for process, _ in self.calls)
+
     @property
     def allowed(self):
         path = self.folder / "allow"
