@@ -73,6 +73,12 @@ def redis(tmp_path):
         yield server
 
 
+@pytest.fixture
+def waiting_for_redis(monkeypatch):
+    """Servers in this process wait for Redis, which a tiny encoder could otherwise outrun."""
+    monkeypatch.setattr("lookhere_services.runtime.pipeline._REDIS_HEAD_START", None)
+
+
 @pytest.fixture(scope="session")
 def dataset(tmp_path_factory):
     return data.write_dataset(tmp_path_factory.mktemp("data"), images=6)

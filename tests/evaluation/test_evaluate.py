@@ -173,12 +173,16 @@ def test_a_stored_run_of_format_1_scores_as_it_did(cli, tmp_path):
     assert now["steering"]["large"]["names"] == then["steering"]["large"]["names"]
 
 
-def test_the_thesis_preset_and_a_second_run_from_redis(tiny, dataset, redis, captioner, tmp_path):
+@pytest.mark.usefixtures("waiting_for_redis")
+def test_the_thesis_preset_and_a_second_run_from_redis(
+    tiny, dataset, redis, host, captioner, tmp_path
+):
+    thesis = ("evaluate", dataset, "--preset", "thesis", "--limit", 4)
     flags = ("--model", tiny["captioner"], "--vqa-model", tiny["vqa"], "--precision", "fp32")
-    flags += ("--preset", "thesis", "--limit", 4, "--redis", redis.url, "--device", "cpu")
-    first, second = (
-        lookhere("evaluate", dataset, "--out", tmp_path / name, *flags) for name in "ab"
-    )
+    flags += ("--redis", redis.url, "--device", "cpu")
+    first = lookhere(*thesis, "--out", tmp_path / "a", *flags)
+    at = host(**tiny, redis_url=redis.url)
+    second = lookhere(*thesis, "--out", tmp_path / "b", "--captioner", at, "--vqa", at)
     assert "captioner computed 4, vqa computed 4" in first.stderr
     assert "captioner redis 4, vqa redis 4" in second.stderr
     assert "pub. 88.68" in first.stdout

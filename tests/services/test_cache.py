@@ -92,6 +92,7 @@ def test_a_frozen_redis_is_counted_and_rested(client, redis):
     assert_cache_comes_back(client)
 
 
+@pytest.mark.usefixtures("waiting_for_redis")
 def test_a_full_redis_is_still_read(client, redis, captioner):
     client.caption(png())
     stored(redis)
@@ -136,8 +137,7 @@ def test_no_store_keeps_an_image_out_of_every_cache(host, tiny, redis, by):
 def test_entries_expire_in_both_tiers(host, tiny, redis):
     with Client(host(captioner=tiny["captioner"], redis_url=redis.url, cache_seconds=1)) as client:
         client.caption(png())
-        stored(redis)
-        stored(redis, 0)
+        wait_until(lambda: redis.client.info("stats")["expired_keys"] == 1, "the expiry")
         assert client.caption(png()).receipt.features == "computed"
 
 

@@ -81,7 +81,9 @@ def test_the_queued_work_of_cancelled_and_expired_calls_is_dropped(server, gate)
     gate.hold()
     first = send("first")
     wait_until(lambda: gate.is_holding, "the model to be busy")
-    cancelled, expired = send("cancelled"), send("expired", timeout=2)
+    cancelled = send("cancelled")
+    wait_until(lambda: measured("lookhere_queue_depth") == 2, "one to queue")
+    expired = send("expired", timeout=5)
     wait_until(lambda: measured("lookhere_queue_depth") == 3, "both to queue")
     cancelled.cancel()
     assert expired.code() == grpc.StatusCode.DEADLINE_EXCEEDED
@@ -141,6 +143,13 @@ def test_clients_spread_over_replicas(gate):
             Client(f"ipv4:{one.address},{two.address}") as client,
             ThreadPoolExecutor(2) as threads,
         ):
+
+            def has_reached_both():
+                client.caption(png())
+                return min(gate.calls_to(each.process) for each in (one, two)) > 1  # the warm-up
+
+            # Until a replica is connected, the other rightly gets every call.
+            wait_until(has_reached_both, "both connections")
             list(threads.map(lambda _: client.caption(png(), named("spread")), range(40)))
         callers = [int(process) for process, name in gate.calls if name == "spread"]
         assert min(callers.count(each.process.pid) for each in (one, two)) >= 10
