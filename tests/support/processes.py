@@ -34,7 +34,8 @@ def hosted(captioner=None, vqa=None, precision="fp32", token=None, **options):
 def lookhere(*words, expect=0, **options):
     """Run a command to its end, in a process of its own."""
     command = [*LOOKHERE, *map(str, words)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=180, cwd=ROOT, **options)
+    # The limit is for hangs: the demo alone takes two minutes in fp32 on two cores.
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=ROOT, **options)
     assert done.returncode == expect, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
