@@ -10,7 +10,8 @@ from tests.support.processes import lookhere
 def test_the_demo_steers_real_captions_and_writes_a_report(tmp_path):
     need_weights(DEFAULT_CAPTIONER)
     need_weights(DEFAULT_ANSWERER)
-    lines = lookhere("demo", "--out", tmp_path).stdout.splitlines()
+    # It takes two minutes in fp32 on two cores, too near the usual limit for hangs.
+    lines = lookhere("demo", "--out", tmp_path, timeout=600).stdout.splitlines()
     for name in ("flag", "helmet", "spoon"):
         [line] = [line for line in lines if f"box on the {name}:" in line]
         assert name in line.partition(":")[2]

@@ -31,11 +31,12 @@ def hosted(captioner=None, vqa=None, precision="fp32", token=None, **options):
         yield address
 
 
-def lookhere(*words, expect=0, **options):
+def lookhere(*words, expect=0, timeout=180, **options):
     """Run a command to its end, in a process of its own."""
     command = [*LOOKHERE, *map(str, words)]
-    # The limit is for hangs: the demo alone takes two minutes in fp32 on two cores.
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600, cwd=ROOT, **options)
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=timeout, cwd=ROOT, **options
+    )
     assert done.returncode == expect, done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
