@@ -1,6 +1,7 @@
 """Choosing the device and the precision."""
 
 import ctypes
+import os
 import platform
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from lookhere.errors import InvalidInput
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from malloc.h
 _OMP_PAUSE_SOFT = 1  # from omp.h
+_KERNELS_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,18 @@ def _has_bf16(device: torch.device) -> bool:
         return torch.cuda.get_device_capability(device)[0] >= 8
     # oneDNN also "supports" bf16 on plain AVX-512, by an emulation that is slower than fp32.
     return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def keep_few_kernels(hardware: Hardware) -> None:
+    """Bound oneDNN's compiled kernels, for a process that is ours to tune. Call before loading.
+
+    It compiles one for each layer shape and number of rows, and by default keeps 1,024: hundreds
+    of megabytes. Compiling again is cheap beside a step in fp32, where memory is shortest.
+    """
+    if not hardware.is_gpu and hardware.precision == "fp32":
+        # A kernel lives while either cache holds it: oneDNN's, or that of torch's wrapper.
+        for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+            os.environ.setdefault(name, str(_KERNELS_KEPT))
 
 
 def reuse_freed_memory() -> None:

@@ -6,7 +6,12 @@ from functools import partial
 from typing import Any
 
 from lookhere_services.captioning.servicer import CaptionServicer
-from lookhere_services.hardware import release_compute_threads, reuse_freed_memory
+from lookhere_services.hardware import (
+    Hardware,
+    keep_few_kernels,
+    release_compute_threads,
+    reuse_freed_memory,
+)
 from lookhere_services.registry import (
     DEFAULT_ANSWERER,
     DEFAULT_CAPTIONER,
@@ -33,6 +38,7 @@ def host_models(
     """`models` maps "captioner", "vqa" or both to a model, or to None for the default."""
     if options.redis_url:
         connect_redis(options.redis_url)  # a malformed URL should fail before the slow part
+    keep_few_kernels(Hardware.choose(device, precision))
     builders: list[Callable[[Batcher], Servicer[Any, Any]]] = []
     for role, model in models.items():
         default, load, servicer = _ROLES[role]

@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.processes import LOOKHERE, free_port, served
-from lookhere import Client, Decoding, LookhereError, Target, Unauthenticated, Unavailable
+from lookhere import Box, Client, Decoding, LookhereError, Target, Unauthenticated, Unavailable
 from lookhere.channels import Endpoint
 from lookhere.v1 import caption_pb2_grpc
 from lookhere.wire.caption import request_to
@@ -248,3 +248,22 @@ def test_weights_that_cannot_be_fetched_are_one_line(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     [line] = lookhere("serve", "captioner", "--port", "0", expect=2).stderr.splitlines()
     assert "check the name and the network, or give a folder" in line
+
+
+def test_batches_of_ever_new_sizes_do_not_grow_an_fp32_server(tiny, monkeypatch):
+    # A server hosted in this process may have set them, and the child must do so itself.
+    monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)
+    monkeypatch.delenv("LRU_CACHE_CAPACITY", raising=False)
+    decoding = Decoding(min_tokens=2, max_tokens=2)
+    targets = [Target(Box(0, 0, 5 + at / 4, 20), decoding=decoding) for at in range(128)]
+    flags = ("--model", tiny["captioner"], "--device", "cpu", "--precision", "fp32")
+    with served("captioner", *flags) as running, Client(running.address) as client:
+
+        def megabytes_after(sizes):
+            for size in sizes:
+                assert len(list(client.caption(png(), targets[:size]))) == size
+            return running.megabytes()
+
+        warm = megabytes_after(range(128, 112, -1))
+        growth = megabytes_after(range(112, 0, -1)) - warm
+    assert growth < 40  # over 100 if every size keeps its kernels

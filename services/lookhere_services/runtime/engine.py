@@ -46,7 +46,9 @@ class BatchSizes:
     def fitting(cls, hardware: Hardware) -> "BatchSizes":
         if not hardware.is_gpu:
             # One image already saturates the cores in the encoder; decoding needs more rows.
-            return cls(encode_images=1, run_images=4, run_rows=128)
+            # In fp32 two images' rows are enough for that, and more only take memory.
+            images = 2 if hardware.precision == "fp32" else 4
+            return cls(encode_images=1, run_images=images, run_rows=128)
         # An image's keys and values with 32 rows' caches come to about 100 MB in bf16.
         free, _ = torch.cuda.mem_get_info(hardware.device)
         images = min(max(free // 2**28, 1), 32)

@@ -8,7 +8,7 @@ from lookhere.errors import InvalidInput, attempt
 from lookhere.v1 import caption_pb2, vqa_pb2
 from lookhere.wire import caption, common, json_form, vqa
 from lookhere_services import load_answerer, load_captioner
-from lookhere_services.hardware import reuse_freed_memory
+from lookhere_services.hardware import Hardware, keep_few_kernels, reuse_freed_memory
 from lookhere_services.runtime.engine import Engine, Request
 
 SETTINGS = "lookhere-torchserve.json"
@@ -26,6 +26,7 @@ class Handler:
         load, self._message, self._wire = ROLES[settings["role"]]
         gpu = context.system_properties.get("gpu_id")
         device = "cpu" if gpu is None else f"cuda:{gpu}"
+        keep_few_kernels(Hardware.choose(device, settings["precision"]))
         self._engine: Engine[Any, Any] = load(
             settings["class"] or folder, device, settings["precision"]
         )
