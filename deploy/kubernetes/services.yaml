@@ -17,7 +17,7 @@ spec:
           command: [lookhere, serve, captioner, --host, 0.0.0.0, --port, "50051", --redis, "redis://redis:6379"]
           envFrom: [{ secretRef: { name: lookhere } }]
           readinessProbe: { grpc: { port: 50051 } }
-          # In fp32, on a CPU without bf16, the captioner holds up to 3.5 GB.
+          # In fp32, on a CPU without bf16, the captioner holds about 3.1 GB.
           resources: { requests: { cpu: "2", memory: 4Gi } }
           volumeMounts: [{ name: weights, mountPath: /weights }]
       volumes: [{ name: weights, emptyDir: {} }]
