@@ -19,6 +19,7 @@ RUN apt-get update && apt-get install -y --no-install-recommends wget \
 
 COPY README.md ./
 COPY src src
+COPY cli cli
 COPY services services
 COPY evaluation evaluation
 RUN pip install --no-deps .
