@@ -1,9 +1,7 @@
 """COCO instances and captions."""
 
-import io
 import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,8 @@ from lookhere.datasets.json_file import JsonFile, Record
 from lookhere.datasets.samples import Annotation, Sample
 from lookhere.errors import InvalidInput
 from lookhere.regions import Mask, Size
+
+_OWN_FIELDS = frozenset({"id", "image_id", "category_id", "bbox", "segmentation", "iscrowd"})
 
 
 def read_images(file: JsonFile, locate: Callable[[str], Path]) -> dict[str, Sample]:
@@ -24,36 +24,37 @@ def read_images(file: JsonFile, locate: Callable[[str], Path]) -> dict[str, Samp
 
 def add_instances(file: JsonFile, samples: dict[str, Sample]) -> list[str]:
     """Attach each region to its image. Returns the names of the categories."""
-    from pycocotools.coco import COCO
-
     categories = file.by_id("categories", required=False)
     names = {key: record.text("name") for key, record in categories.items()}
     listed = list(file.records("annotations"))
     if not any("id" in record.fields for record in listed):
         for number, record in enumerate(listed, 1):
             record.fields["id"] = number
-    index = COCO()
-    # pycocotools compares ids as they are, so it gets their text; and it prints to stdout.
-    index.dataset = {
-        "annotations": [
-            {"id": position, "image_id": record.key("image_id"), "record": record}
-            for position, record in enumerate(listed)
-        ]
-    }
-    with redirect_stdout(io.StringIO()):
-        index.createIndex()
-    for image_id, entries in index.imgToAnns.items():
-        records: list[Record] = [entry["record"] for entry in entries]
+    seen: set[tuple[str, str]] = set()
+    for record in listed:
+        image_id = record.key("image_id")
         if image_id not in samples:
-            problem = records[0].error(f"image_id {image_id} is not among the images")
-            samples[image_id] = Sample(records[0].id("image_id"), Path(image_id), problem=problem)
-        seen: set[str] = set()
-        for record in records:
-            if record.key("id") in seen:
-                raise record.error(f"id {record.id('id')!r} is used twice in image {image_id}")
-            seen.add(record.key("id"))
-            samples[image_id].annotations.append(_annotation(record, names))
+            problem = record.error(f"image_id {image_id} is not among the images")
+            samples[image_id] = Sample(record.id("image_id"), Path(image_id), problem=problem)
+        if (image_id, record.key("id")) in seen:
+            raise record.error(f"id {record.id('id')!r} is used twice in image {image_id}")
+        seen.add((image_id, record.key("id")))
+        samples[image_id].annotations.append(_annotation(record, names))
     return list(dict.fromkeys(names.values()))
+
+
+def category_facts(file: JsonFile) -> tuple[dict[str, tuple[str, ...]], dict[str, bool]]:
+    """By name: each category's synonyms, as LVIS lists them, and whether COCO has it."""
+    synonyms: dict[str, tuple[str, ...]] = {}
+    in_coco: dict[str, bool] = {}
+    for record in file.records("categories", required=False):
+        name, listed = record.text("name"), record.fields.get("synonyms")
+        listed = listed if isinstance(listed, list) else [listed]
+        if words := [each.replace("_", " ") for each in listed if each and isinstance(each, str)]:
+            synonyms[name] = tuple(dict.fromkeys((*synonyms.get(name, ()), *words)))
+        if (stated := record.fields.get("in_coco")) is not None:
+            in_coco[name] = in_coco.get(name, False) or _is_set(stated)
+    return synonyms, in_coco
 
 
 def add_captions(file: JsonFile, samples: dict[str, Sample]) -> None:
@@ -121,8 +122,13 @@ def _annotation(record: Record, names: dict[str, str]) -> Annotation:
         names.get(category or ""),
         record.fields.get("bbox"),
         record.fields.get("segmentation"),
-        str(record.fields.get("iscrowd")).lower() in ("1", "1.0", "true"),
+        _is_set(record.fields.get("iscrowd")),
+        {key: value for key, value in record.fields.items() if key not in _OWN_FIELDS},
     )
+
+
+def _is_set(flag: Any) -> bool:
+    return str(flag).lower() in ("1", "1.0", "true")
 
 
 def _size(record: Record) -> Size | None:

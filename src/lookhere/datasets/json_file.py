@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ def read_json(path: Path) -> tuple[Any, str]:
 class Record:
     where: str
     fields: dict[str, Any]
+    extra: dict[str, Any] = field(default_factory=dict)  # a table's columns that we do not know
 
     def error(self, problem: str) -> InvalidInput:
         return InvalidInput(self.where, problem)

@@ -49,7 +49,8 @@ def load_dataset(files: DataFiles) -> Dataset:
         reframe(samples, str(instances.path), stated or BoxFormat(), files.stored_frame)
         parts += [str(stated or BoxFormat()), "stored" if files.stored_frame else "upright"]
     digest = hashlib.sha256(repr(parts).encode()).hexdigest()
-    return Dataset(samples, categories, digest, instances is not None)
+    facts = coco.category_facts(instances) if isinstance(instances, JsonFile) else ({}, {})
+    return Dataset(samples, categories, digest, instances is not None, *facts)
 
 
 def _opened(

@@ -1,6 +1,7 @@
 """What a data set holds, whatever files it came from."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +29,7 @@ class Annotation:
     bbox: Any
     segmentation: Any = None
     is_crowd: bool = False
+    extra: Mapping[str, Any] = field(default_factory=dict)  # its other fields or columns
 
     @property
     def numbers(self) -> list[Any] | None:
@@ -84,6 +86,8 @@ class Dataset:
     categories: list[str]
     digest: str
     has_instances: bool
+    synonyms: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by category
+    in_coco: Mapping[str, bool] = field(default_factory=dict)  # for categories that state it
 
 
 def _number(value: Any) -> Any:

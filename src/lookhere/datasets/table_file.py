@@ -71,7 +71,9 @@ class TableFile:
                 raise InvalidInput(where, f"is not valid JSON: {error}") from error
             if not isinstance(fields, dict):
                 raise InvalidInput(where, "is not a JSON object")
-            yield self._record(where, _names(where, list(fields)), list(fields.values()))
+            yield self._record(
+                where, list(fields), _names(where, list(fields)), list(fields.values())
+            )
 
     def _rows(self, text: str) -> Iterator[Record]:
         lines = list(io.StringIO(text, newline=None))
@@ -91,7 +93,7 @@ class TableFile:
                 )
             # Joined files repeat their header.
             if list(map(_plain, cells)) != list(map(_plain, header)) and "".join(cells).strip():
-                yield self._record(where, names, [cell.strip() for cell in cells])
+                yield self._record(where, header, names, [cell.strip() for cell in cells])
 
     def _header(self, lines: list[str]) -> tuple[int, str]:
         for start, line in enumerate(lines[:_HEADER_WITHIN]):
@@ -104,12 +106,15 @@ class TableFile:
             str(self.path), "has no header such as image,x,y,width,height or image,question"
         )
 
-    def _record(self, where: str, names: list[str | None], values: list[Any]) -> Record:
+    def _record(
+        self, where: str, headings: list[str], names: list[str | None], values: list[Any]
+    ) -> Record:
         self.columns.update(filter(None, names))
-        pairs = zip(names, values, strict=False)
-        return Record(
-            where, {name: value for name, value in pairs if name and value not in ("", None)}
-        )
+        record = Record(where, {})
+        for heading, name, value in zip(headings, names, values, strict=False):
+            if value not in ("", None) and (name or heading.strip()):
+                (record.fields if name else record.extra)[name or heading.strip()] = value
+        return record
 
 
 def _plain(heading: str) -> str:

@@ -55,6 +55,7 @@ def add_regions(
             record.optional_text("category"),
             [number(record, value) for value in box] if isinstance(box, list) else box,
             _parsed(record.fields.get("segmentation")),
+            extra=record.extra,
         )
         sample.annotations.append(annotation)
     return stated or (BoxFormat(layout, normalised=None) if layout else None)
