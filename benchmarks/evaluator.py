@@ -9,10 +9,10 @@ from pathlib import Path
 
 from benchmarks.workload import Job
 from lookhere.datasets import Annotation, Sample
-from lookhere_eval.annotate import Annotator
-from lookhere_eval.fan_out import Spread, fan_out
+from lookhere_eval.jobs.annotate import Annotator
+from lookhere_eval.jobs.client import Addresses, BulkClient
+from lookhere_eval.jobs.fan_out import Spread, fan_out
 from lookhere_eval.journal import Journal
-from lookhere_eval.services import Addresses, Services
 
 
 def evaluator_seconds(batch: Sequence[Job], captioner: str) -> float:
@@ -24,7 +24,7 @@ def evaluator_seconds(batch: Sequence[Job], captioner: str) -> float:
         drawn_at.append(time.perf_counter())
         return sample
 
-    with tempfile.TemporaryDirectory() as folder, closing(Services(addresses)) as services:
+    with tempfile.TemporaryDirectory() as folder, closing(BulkClient(addresses)) as services:
         samples = [_sample(Path(folder), number, job) for number, job in enumerate(batch)]
         # Ray's start is over when the first sample is drawn. It is paid once, however long a run.
         drawn = map(timed, samples)

@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lookhere_eval.annotate import Annotator, Unit, annotate, check_inputs
+    from lookhere_eval.jobs.annotate import Annotator, Unit, annotate, check_inputs
 
     like, dataset = steering.template(arguments), bulk.dataset(arguments)
     unit: Unit = "regions" if dataset.has_instances or arguments.masks else "images"

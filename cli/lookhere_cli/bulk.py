@@ -12,8 +12,8 @@ from lookhere_cli.flags import add_setting, whole
 
 if TYPE_CHECKING:
     from lookhere.datasets import Dataset
-    from lookhere_eval.fan_out import Spread
-    from lookhere_eval.services import Addresses
+    from lookhere_eval.jobs.client import Addresses
+    from lookhere_eval.jobs.fan_out import Spread
 
 _FILES = {
     "instances": "COCO boxes, or a table of regions",
@@ -63,8 +63,8 @@ def dataset(arguments: argparse.Namespace) -> "Dataset":
 
 @contextmanager
 def services(arguments: argparse.Namespace, vqa: bool) -> Iterator[tuple["Addresses", "Spread"]]:
-    from lookhere_eval.fan_out import Spread
-    from lookhere_eval.services import Addresses
+    from lookhere_eval.jobs.client import Addresses
+    from lookhere_eval.jobs.fan_out import Spread
 
     roles = [backends.CAPTIONER, *([backends.VQA] if vqa else [])]
     if arguments.ray and (missing := [f"--{r}" for r in roles if not getattr(arguments, r)]):

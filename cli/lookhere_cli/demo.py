@@ -23,12 +23,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lookhere.datasets import DataFiles, load_dataset
-    from lookhere_eval.evaluate import evaluate
-    from lookhere_eval.fan_out import Spread
+    from lookhere_eval.jobs.client import Addresses
+    from lookhere_eval.jobs.evaluate import evaluate
+    from lookhere_eval.jobs.fan_out import Spread
+    from lookhere_eval.jobs.settings import Options
     from lookhere_eval.report.write import write_report
     from lookhere_eval.sample_data import write_sample_data
-    from lookhere_eval.services import Addresses
-    from lookhere_eval.settings import Options
 
     with (
         tempfile.TemporaryDirectory() as folder,

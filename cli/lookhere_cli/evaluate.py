@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lookhere_eval.evaluate import check_dataset, evaluate
-    from lookhere_eval.settings import Options
+    from lookhere_eval.jobs.evaluate import check_dataset, evaluate
+    from lookhere_eval.jobs.settings import Options
 
     like = steering.template(arguments)
     options = Options(

@@ -4,13 +4,17 @@ An image's records are written together, and its `image` record comes last: what
 the last `image` record is an interrupted write, and is made again on resuming.
 """
 
+import base64
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from lookhere.datasets.samples import Id, id_text
 from lookhere.errors import InvalidInput
+from lookhere.results import Caption
 from lookhere.stored_files import read_versioned
 from lookhere_eval.journal import Record, read_lines
 
@@ -113,3 +117,21 @@ class RunFolder:
         return InvalidInput(
             str(self.records_path), f"a record of image {image} is damaged ({cause!r})"
         )
+
+
+def pack_attention(caption: Caption) -> Record:
+    """One map for each word, then one for the end token if there was one, as base64 float16."""
+    maps = [word.attention for word in caption.words]
+    maps += [caption.end_attention] if caption.end_attention else []
+    weights = np.stack([each.weights for each in maps]).astype("<f2")
+    return {
+        "words": [word.word for word in caption.words],
+        "shape": weights.shape,
+        "float16": base64.b64encode(weights.tobytes()).decode(),
+    }
+
+
+def unpack_attention(stored: Record) -> tuple[list[str], np.ndarray]:
+    """The words, and (maps, rows, columns) weights."""
+    weights = np.frombuffer(base64.b64decode(stored["float16"]), "<f2")
+    return stored["words"], weights.reshape(stored["shape"]).astype(np.float32)

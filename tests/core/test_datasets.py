@@ -8,7 +8,7 @@ from lookhere import Box, InvalidInput
 from lookhere.datasets import DataFiles, load_dataset
 from lookhere.datasets.coco import segmentation_mask
 from lookhere.errors import attempt
-from lookhere_eval.fan_out import checked_size
+from lookhere_eval.jobs.fan_out import checked_size
 from tests.support.data import blocks, png, turned, write_json
 from tests.support.needs import need_coco
 

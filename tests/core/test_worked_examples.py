@@ -7,13 +7,17 @@ import torch
 from lookhere import Box, Policy, Target, geometry, render, text
 from lookhere.policies import blend
 from lookhere.targets import THESIS_STEERING
-from lookhere_eval.metrics.controllability import accepted_entries
-from lookhere_eval.metrics.sensitivity import word_error_rate
-from lookhere_eval.metrics.usefulness import answer_stems, content_stems, overlaps
+from lookhere_eval.jobs.sampling import median_size, reaches
 from lookhere_eval.records import ImageRecords
-from lookhere_eval.sampling import median_size, reaches
-from lookhere_eval.study_scores import StudyScorer
-from lookhere_eval.tally import Tally
+from lookhere_eval.scoring.study import (
+    StudyScorer,
+    accepted_entries,
+    answer_stems,
+    content_stems,
+    overlaps,
+    word_error_rate,
+)
+from lookhere_eval.scoring.tally import Tally
 from lookhere_services.captioning.show_attend_tell import WholeWords
 from tests.support.data import WORKED
 

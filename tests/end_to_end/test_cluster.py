@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from benchmarks.processes import LOOKHERE, free_port
-from lookhere_eval.private_ray import private_environment
+from lookhere_eval.jobs.private_ray import private_environment
 from tests.support.processes import Running, assert_only_loopback
 
 pytestmark = pytest.mark.slow

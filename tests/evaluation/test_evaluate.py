@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from lookhere import Box, Target, load_image
 from lookhere.targets import THESIS_DECODING, THESIS_STEERING
-from lookhere_eval.sampling import crop
+from lookhere_eval.jobs.sampling import crop
 from tests.support.browser import opened, screenshot
 from tests.support.data import png, read_jsonl, write_dataset, write_json
 from tests.support.needs import ROOT

@@ -10,11 +10,10 @@ from pycocoevalcap.cider.cider import Cider
 
 from lookhere.scores.fluency import Corpus, References, bleu
 from lookhere.scores.vqa_accuracy import accuracy
-from lookhere_eval.metrics.naming import Namer, repeats
-from lookhere_eval.metrics.sensitivity import word_error_rate
-from lookhere_eval.metrics.synonyms import SYNONYMS
-from lookhere_eval.metrics.usefulness import overlaps
-from lookhere_eval.tally import Tally
+from lookhere_eval.scoring.mentions import Mentions, repeats
+from lookhere_eval.scoring.study import overlaps, word_error_rate
+from lookhere_eval.scoring.synonyms import SYNONYMS
+from lookhere_eval.scoring.tally import Tally
 
 sentences = st.lists(st.sampled_from(["a", "dog", "cat", "on", "the"]), max_size=8)
 
@@ -76,13 +75,13 @@ def test_cider_needs_more_than_one_image():
     ],
 )
 def test_naming(caption, objects):
-    assert Namer().objects(caption) == objects
+    assert Mentions().objects(caption) == objects
 
 
 def test_every_category_names_itself_and_ones_outside_coco_do_too():
     assert len(SYNONYMS) == 80
-    assert all(Namer().objects(name) == {name} for name in SYNONYMS)
-    assert Namer(["Space_Shuttle"]).names("two space shuttles", "Space_Shuttle")
+    assert all(Mentions().objects(name) == {name} for name in SYNONYMS)
+    assert Mentions(["Space_Shuttle"]).names("two space shuttles", "Space_Shuttle")
 
 
 def test_repeats_count_stems_of_content_words():

@@ -2,10 +2,10 @@
 
 from lookhere.errors import InvalidInput
 from lookhere_eval.report.table import Cell, Table, cell
-from lookhere_eval.scoring import Scores
+from lookhere_eval.scoring.run import ScoredRun
 
 
-def comparison(this: Scores, other: Scores) -> Table:
+def comparison(this: ScoredRun, other: ScoredRun) -> Table:
     shared = set(this.tally.images) & set(other.tally.images)
     if not shared:
         raise InvalidInput("compare", "the two runs have no image in common")

@@ -11,10 +11,9 @@ from lookhere.images import encode_jpeg, encode_png, load_image
 from lookhere.regions import Box
 from lookhere.render import picture, to_grey
 from lookhere_eval.journal import Record
-from lookhere_eval.metrics.naming import Namer
-from lookhere_eval.metrics.usefulness import overlaps
-from lookhere_eval.records import STEERED, UNFORCED, ImageRecords
-from lookhere_eval.stored_attention import unpack_attention
+from lookhere_eval.records import STEERED, UNFORCED, ImageRecords, unpack_attention
+from lookhere_eval.scoring.mentions import Mentions
+from lookhere_eval.scoring.study import overlaps
 
 _SIDE = 320
 _MOST_OF_A_KIND = 16
@@ -38,23 +37,23 @@ def data_url(kind: str, data: bytes) -> str:
 
 def gallery(examples: Sequence[ImageRecords], manifest: Record) -> dict[str, list[Panel]]:
     """A success names the box's category, or holds the question's answer."""
-    namer = Namer(manifest["categories"])
+    mentions = Mentions(manifest["categories"])
     panels: dict[str, list[Panel]] = {"Successes": [], "Failures": []}
     for records in examples:
         photo = load_image(base64.b64decode(records.by_kind["example"][0]["jpeg"]))
-        for label, caption, boxes, success in _judged(records, manifest["settings"], namer):
+        for label, caption, boxes, success in _judged(records, manifest["settings"], mentions):
             if len(kind := panels["Successes" if success else "Failures"]) < _MOST_OF_A_KIND:
                 kind.append(_panel(records, photo, label, caption, boxes))
     return {title: found for title, found in panels.items() if found}
 
 
 def _judged(
-    records: ImageRecords, settings: Record, namer: Namer
+    records: ImageRecords, settings: Record, mentions: Mentions
 ) -> Iterator[tuple[str, Record, list[Box], bool]]:
     for box in records.by_kind["box"]:
         caption = records.caption(STEERED, settings["policy"], box["id"])
         if caption and "attention" in caption:
-            success = namer.names(caption["text"], box["category"])
+            success = mentions.names(caption["text"], box["category"])
             yield f"Box: {box['category']}", caption, [Box(*box["bbox"])], success
     for asked in records.by_kind["question"]:
         caption = records.caption(STEERED, settings["policy"], asked["id"], settings["levels"][-1])

@@ -6,7 +6,7 @@ from typing import Any
 from lookhere_eval.journal import Record
 from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM
 from lookhere_eval.report.table import Cell, Table, at, cell
-from lookhere_eval.steering_scores import CONDITIONS, OTHER
+from lookhere_eval.scoring.steering import CONDITIONS, OTHER
 
 Metrics = Mapping[str, Any]
 

@@ -18,7 +18,7 @@ from lookhere_eval.report.plot import headline_plot, strength_plot
 from lookhere_eval.report.steering_tables import steering_tables
 from lookhere_eval.report.study_tables import study_tables
 from lookhere_eval.report.table import Table, as_csv
-from lookhere_eval.scoring import Scores, score
+from lookhere_eval.scoring.run import ScoredRun, score
 
 _CAVEATS = (
     "Brackets hold 95% intervals, by bootstrap over images, and counts. Published figures (pub.) "
@@ -30,7 +30,7 @@ _CAVEATS = (
 
 @dataclass(frozen=True)
 class Report:
-    scores: Scores
+    scores: ScoredRun
     tables: Sequence[Table]
 
     @property

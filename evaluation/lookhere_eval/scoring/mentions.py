@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from lookhere.text import FUNCTION_WORDS, stem, words
-from lookhere_eval.metrics.synonyms import LOOK_ALIKES, SYNONYMS
+from lookhere_eval.scoring.synonyms import LOOK_ALIKES, SYNONYMS
 
 Phrase = tuple[str, ...]
 
 
-class Namer:
+class Mentions:
     """Reads left to right and takes the longest phrase, so a hot dog is no dog.
 
     A category outside COCO is named by its own name and plural.
@@ -19,11 +19,11 @@ class Namer:
         for category, synonyms in SYNONYMS.items():
             meanings |= dict.fromkeys([category, *synonyms.split(",")], category)
         self._meanings: dict[Phrase, str | None] = {
-            form: meaning for phrase, meaning in meanings.items() for form in _forms(phrase)
+            form: meaning for phrase, meaning in meanings.items() for form in forms(phrase)
         }
-        own = {_plain(category) for category in categories}
+        own = {plain(category) for category in categories}
         for name in sorted(own - set(SYNONYMS)):
-            self._meanings |= dict.fromkeys(_forms(name), name)
+            self._meanings |= dict.fromkeys(forms(name), name)
         self._longest = max(map(len, self._meanings))
         self._first_words = {phrase[0] for phrase in self._meanings}
 
@@ -42,11 +42,11 @@ class Namer:
         return {name for name in found if name}
 
     def names(self, text: str, category: str) -> bool:
-        return _plain(category) in self.objects(text)
+        return plain(category) in self.objects(text)
 
     def absent(self, text: str, present: Iterable[str]) -> set[str]:
         """The objects that `text` names and that are not among `present`."""
-        return self.objects(text) - set(map(_plain, present))
+        return self.objects(text) - set(map(plain, present))
 
 
 def repeats(caption: str) -> bool:
@@ -55,11 +55,12 @@ def repeats(caption: str) -> bool:
     return len(set(stems)) < len(stems)
 
 
-def _plain(category: str) -> str:
+def plain(category: str) -> str:
     return category if category in SYNONYMS else " ".join(words(category))
 
 
-def _forms(phrase: str) -> Iterator[Phrase]:
+def forms(phrase: str) -> Iterator[Phrase]:
+    """The phrase, then its regular plural."""
     if not (tokens := words(phrase)):
         return
     *head, last = tokens

@@ -16,9 +16,9 @@ from lookhere.errors import InvalidInput, LookhereError, Unavailable, attempt
 from lookhere.images import image_size
 from lookhere.regions import Size
 from lookhere.results import ModelInfo
+from lookhere_eval.jobs.client import Addresses, BulkClient
+from lookhere_eval.jobs.private_ray import ray_session
 from lookhere_eval.journal import Record
-from lookhere_eval.private_ray import ray_session
-from lookhere_eval.services import Addresses, Services
 
 _BATCHES_PER_WORKER = 2  # one can be sent while the other is served
 
@@ -27,7 +27,7 @@ class Job(Protocol):
     """What to do with each image. It is pickled to the workers."""
 
     def __call__(
-        self, sample: Sample, image: bytes, size: Size, services: Services
+        self, sample: Sample, image: bytes, size: Size, services: BulkClient
     ) -> list[Record]:
         """An `InvalidInput` raised here fails this image alone."""
         ...
@@ -47,7 +47,7 @@ class Spread:
 class _Worker:
     def __init__(self, job: Job, addresses: Addresses, models: Mapping[str, ModelInfo]) -> None:
         self._job = job
-        self._services = Services(addresses, models)
+        self._services = BulkClient(addresses, models)
 
     def process(self, batch: Sequence[tuple[Sample, Any]]) -> list[list[Record] | LookhereError]:
         with ThreadPoolExecutor(len(batch)) as threads:

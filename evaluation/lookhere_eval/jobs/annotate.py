@@ -17,11 +17,11 @@ from lookhere.queries import Query
 from lookhere.regions import Region, Size
 from lookhere.results import DEFAULT_LEVEL, Caption
 from lookhere.targets import Target
-from lookhere_eval import inputs
-from lookhere_eval.fan_out import Spread, fan_out
+from lookhere_eval.jobs import resuming as inputs
+from lookhere_eval.jobs.client import Addresses, BulkClient
+from lookhere_eval.jobs.fan_out import Spread, fan_out
+from lookhere_eval.jobs.settings import check_supported
 from lookhere_eval.journal import Journal, Record, read_lines
-from lookhere_eval.services import Addresses, Services
-from lookhere_eval.settings import check_supported
 
 logger = logging.getLogger(__name__)
 
@@ -62,7 +62,7 @@ class Annotator:
         return [{**line, "error": str(error)} for line in self.ids(sample)]
 
     def __call__(
-        self, sample: Sample, image: bytes, size: Size, services: Services
+        self, sample: Sample, image: bytes, size: Size, services: BulkClient
     ) -> list[Record]:
         lines = self.ids(sample)
         unforced = Target(decoding=self.like.decoding)
@@ -101,7 +101,7 @@ class Annotator:
         return pointed
 
     def _answers(
-        self, lines: list[Record], sample: Sample, image: bytes, services: Services
+        self, lines: list[Record], sample: Sample, image: bytes, services: BulkClient
     ) -> list[tuple[Record, Region]]:
         asked = []
         for line, question in zip(lines, sample.questions, strict=True):
@@ -150,7 +150,7 @@ def annotate(
     spread: Spread,
 ) -> Count:
     """Append to `out` the lines that it lacks. Its settings are kept in a file beside it."""
-    with closing(Services(addresses)) as services:
+    with closing(BulkClient(addresses)) as services:
         models = services.models()
     policy = str(annotator.like.policy or models["captioner"].default_policy)
     check_supported(policy, models["captioner"])

@@ -7,11 +7,10 @@ from lookhere.scores.fluency import Corpus, References, bleu
 from lookhere.scores.vqa_accuracy import accuracy
 from lookhere.text import words
 from lookhere_eval.journal import Record
-from lookhere_eval.metrics.controllability import accepted_entries, mentions
-from lookhere_eval.metrics.naming import Namer, repeats
-from lookhere_eval.metrics.usefulness import overlaps
 from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM, ImageRecords
-from lookhere_eval.tally import Key, Statistic, Tally
+from lookhere_eval.scoring.mentions import Mentions, repeats
+from lookhere_eval.scoring.study import accepted_entries, holds_entry, overlaps
+from lookhere_eval.scoring.tally import Key, Statistic, Tally
 
 OTHER = "other-map"
 CONDITIONS = (UNFORCED, UNIFORM, OTHER, CROP, CROP_MARGIN, STEERED)
@@ -29,13 +28,13 @@ class SteeringScorer:
     def __init__(self, settings: Record, categories: list[str], corpus: Corpus) -> None:
         self._settings = settings
         self._policy: str = settings["policy"]
-        self._namer = Namer(categories)
+        self._mentions = Mentions(categories)
         self._corpus = corpus
 
     def __call__(self, image: ImageRecords, tally: Tally) -> None:
         if image.caption(UNFORCED) is None:
             return
-        price = _Price(image.image, self._namer, self._corpus, tally)
+        price = _Price(image.image, self._mentions, self._corpus, tally)
         for box in image.by_kind["box"]:
             captions = self._captions(image, box, None)
             if STEERED in captions:
@@ -60,8 +59,10 @@ class SteeringScorer:
     def _box(self, box: Record, captions: dict[str, Record], price: "_Price", tally: Tally) -> None:
         group, category = "large" if box["large"] else "small", box["category"]
         exact_name = accepted_entries(category, {}, 1)
-        named = {c: self._namer.names(each["text"], category) for c, each in captions.items()}
-        exact = {c: mentions(set(words(each["text"])), exact_name) for c, each in captions.items()}
+        named = {c: self._mentions.names(each["text"], category) for c, each in captions.items()}
+        exact = {
+            c: holds_entry(set(words(each["text"])), exact_name) for c, each in captions.items()
+        }
         _compare(tally, (group, "names"), named)
         if not named[UNFORCED]:
             _compare(tally, (group, "names_new"), named)
@@ -72,7 +73,7 @@ class SteeringScorer:
     def _sweep(self, image: ImageRecords, box: Record, price: "_Price", tally: Tally) -> None:
         for policy in self._settings["box_policies"]:
             if caption := image.caption(STEERED, policy, box["id"]):
-                named = self._namer.names(caption["text"], box["category"])
+                named = self._mentions.names(caption["text"], box["category"])
                 tally.rate(("strength", "names", policy), named)
                 price.add(("strength",), policy, caption)
 
@@ -105,16 +106,16 @@ class SteeringScorer:
 class _Price:
     """Repeats, made-up objects and likeness to the human captions, within one image."""
 
-    def __init__(self, image: Record, namer: Namer, corpus: Corpus, tally: Tally) -> None:
+    def __init__(self, image: Record, mentions: Mentions, corpus: Corpus, tally: Tally) -> None:
         texts = image["references"]
         self._tally = tally
-        self._namer = namer
+        self._mentions = mentions
         self._has_cider = corpus.defines_cider
         self._references = References(texts, corpus) if texts else None
         # As in CHAIR, an object is there if it has a box or a person mentioned it.
         self._present = None
         if image["categories"] is not None:
-            self._present = set(image["categories"]).union(*map(namer.objects, texts))
+            self._present = set(image["categories"]).union(*map(mentions.objects, texts))
         self._measured = lru_cache(maxsize=None)(self._measure)
 
     def compare(self, group: str, captions: Mapping[str, Record]) -> None:
@@ -138,8 +139,8 @@ class _Price:
     ) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[Statistic, list[float]]]]:
         rates = {"repeats": (int(repeats(text)), 1)}
         if self._present is not None:
-            absent = len(self._namer.absent(text, self._present))
-            rates["chair_objects"] = absent, len(self._namer.objects(text))
+            absent = len(self._mentions.absent(text, self._present))
+            rates["chair_objects"] = absent, len(self._mentions.objects(text))
             rates["chair_captions"] = int(absent > 0), 1
         scores: dict[str, tuple[Statistic, list[float]]] = {}
         if self._references:

@@ -7,7 +7,7 @@ from lookhere.errors import InvalidInput
 from lookhere.policies import Policy
 from lookhere.results import DEFAULT_LEVEL, LEVELS, ModelInfo
 from lookhere.targets import THESIS_DECODING, THESIS_STEERING, Decoding, Steering
-from lookhere_eval.sampling import LARGE, median_size, valid_boxes
+from lookhere_eval.jobs.sampling import LARGE, median_size, valid_boxes
 
 PRESETS = ("default", "thesis")
 

@@ -9,15 +9,15 @@ from lookhere.errors import InvalidInput
 from lookhere.scores.fluency import Corpus
 from lookhere_eval.journal import Record
 from lookhere_eval.records import ImageRecords, RunFolder
-from lookhere_eval.steering_scores import SteeringScorer
-from lookhere_eval.study_scores import StudyScorer
-from lookhere_eval.tally import Tally
+from lookhere_eval.scoring.steering import SteeringScorer
+from lookhere_eval.scoring.study import StudyScorer
+from lookhere_eval.scoring.tally import Tally
 
 _ERRORS_SHOWN = 20
 
 
 @dataclass
-class Scores:
+class ScoredRun:
     manifest: Record
     tally: Tally = field(default_factory=Tally)
     counts: Counter[str] = field(default_factory=Counter)
@@ -32,8 +32,8 @@ class Scores:
         return {"counts": counts, **self.tally.summary()}
 
 
-def score(run: RunFolder) -> Scores:
-    scores = Scores(run.manifest())
+def score(run: RunFolder) -> ScoredRun:
+    scores = ScoredRun(run.manifest())
     try:
         settings = scores.manifest["settings"]
         scorers: list[Any] = [StudyScorer(settings, scores.manifest["neighbours"])]

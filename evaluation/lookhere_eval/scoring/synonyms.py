@@ -1,6 +1,6 @@
 """Close synonyms of COCO's 80 categories. Model-labelled: no person has checked this list.
 
-Only scoring reads it; the captioner never does. Regular plurals are added by `naming.py`.
+Only scoring reads it; the captioner never does. Regular plurals are added by `mentions.py`.
 """
 
 SYNONYMS: dict[str, str] = {
@@ -108,4 +108,23 @@ LOOK_ALIKES: dict[str, str | None] = {
     "ski pole": None,
     "mouse pad": None,
     "dvd player": None,
+}
+
+# More names that count as a caption's subject, where only the last noun of a phrase is read.
+SUBJECT_SYNONYMS: dict[str, str] = {
+    "person": "someone, gentleman, teenager, infant, batter, catcher, umpire, rider, cyclist, "
+    "biker, motorcyclist, jockey, chef, bride, groom, officer, policeman, soldier, worker, "
+    "businessman, pedestrian, spectator",
+    "car": "sedan, minivan, jeep, taxi cab",
+    "airplane": "biplane",
+    "train": "train engine, steam engine",
+    "bird": "gull, eagle, hawk, pelican, heron, flamingo, ostrich, hummingbird",
+    "bear": "bear cub",
+    "sports ball": "baseball, football, basketball, volleyball",
+    "tv": "tv screen, tv set, television screen, television set",
+    "laptop": "laptop computer",
+    "remote": "remote control",
+    "cell phone": "iphone",
+    "oven": "stove top",
+    "clock": "clock face",
 }

@@ -11,16 +11,16 @@ from lookhere.datasets.samples import id_text
 from lookhere.errors import InvalidInput
 from lookhere.results import ModelInfo
 from lookhere.text import words
-from lookhere_eval import inputs
-from lookhere_eval.experiment import Experiment
-from lookhere_eval.fan_out import Spread, fan_out
+from lookhere_eval.jobs import resuming as inputs
+from lookhere_eval.jobs.client import Addresses, BulkClient
+from lookhere_eval.jobs.experiment import Experiment
+from lookhere_eval.jobs.fan_out import Spread, fan_out
+from lookhere_eval.jobs.sampling import draw_crops
+from lookhere_eval.jobs.settings import Options, resolve
 from lookhere_eval.journal import Journal, Record
-from lookhere_eval.metrics.controllability import NEIGHBOURS
-from lookhere_eval.metrics.naming import Namer
 from lookhere_eval.records import FORMAT_VERSION, RunFolder
-from lookhere_eval.sampling import draw_crops
-from lookhere_eval.services import Addresses, Services
-from lookhere_eval.settings import Options, resolve
+from lookhere_eval.scoring.mentions import Mentions
+from lookhere_eval.scoring.study import NEIGHBOURS
 
 _EXAMPLES = 12
 
@@ -63,14 +63,14 @@ def _plan(
 ) -> tuple[Experiment, Record, dict[str, ModelInfo]]:
     """The experiment, its manifest, and the models that it will run on."""
     samples = dataset.samples[: options.limit]
-    with closing(Services(addresses)) as services:
+    with closing(BulkClient(addresses)) as services:
         models = services.models()
         name_words = sorted({word for name in dataset.categories for word in words(name)})
         neighbours = services.nearest_words(name_words, NEIGHBOURS)
     settings = resolve(options, dataset, models)
     experiment = Experiment(
         settings,
-        Namer(dataset.categories),
+        Mentions(dataset.categories),
         dataset.has_instances,
         crops=draw_crops(samples, settings.seed, settings.crops),
         examples=frozenset(id_text(sample.id) for sample in samples[:_EXAMPLES]),

@@ -1,15 +1,57 @@
-"""The study's three measures, from one image's records."""
+"""The study's three measures: sensitivity, controllability and usefulness."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import cache
+from itertools import zip_longest
 
-from lookhere.text import words
+from rapidfuzz.distance import Levenshtein
+
+from lookhere.text import STOP_WORDS, stem, words
 from lookhere_eval.journal import Record
-from lookhere_eval.metrics.controllability import KS, accepted_entries, mentions
-from lookhere_eval.metrics.sensitivity import word_error_rate
-from lookhere_eval.metrics.usefulness import overlaps
 from lookhere_eval.records import STEERED, UNFORCED, UNIFORM, ImageRecords
-from lookhere_eval.tally import Key, Tally
+from lookhere_eval.scoring.tally import Key, Tally
+
+KS = (1, 5)
+NEIGHBOURS = 4  # k@5 is the name and four neighbours
+
+Entry = tuple[str, ...]
+
+
+def accepted_entries(category: str, neighbours: Mapping[str, Sequence[str]], k: int) -> list[Entry]:
+    """The name, then the neighbours of its words in turn, nearest first and each once."""
+    name = tuple(words(category))
+    in_turn = zip_longest(*(neighbours.get(word, ()) for word in name))
+    near = [(word,) for rank in in_turn for word in rank if word is not None]
+    return list(dict.fromkeys([name, *near]))[:k]
+
+
+def holds_entry(caption_words: Set[str], entries: Sequence[Entry]) -> bool:
+    """All of an entry's words must occur whole, in any order, with no stemming."""
+    return any(entry and caption_words >= set(entry) for entry in entries)
+
+
+def word_error_rate(reference: Sequence[str], hypothesis: Sequence[str]) -> float:
+    """Word edits over the reference's length. It can exceed 1.
+
+    The same as NLTK's `edit_distance`, which would take minutes on a run of the study's size.
+    """
+    return Levenshtein.distance(reference, hypothesis) / max(1, len(reference))
+
+
+def content_stems(text: str) -> frozenset[str]:
+    """Of a caption or a question."""
+    return frozenset(stem(word) for word in words(text) if word not in STOP_WORDS)
+
+
+def answer_stems(answer: str) -> frozenset[str]:
+    """Stop words stay, so that the answer "can" meets "cans"."""
+    return frozenset(map(stem, words(answer)))
+
+
+def overlaps(caption: str, question: str, answer: str) -> dict[str, bool]:
+    said = content_stems(caption)
+    in_answer, in_question = bool(said & answer_stems(answer)), bool(said & content_stems(question))
+    return {"answer": in_answer, "question": in_question, "either": in_answer or in_question}
 
 
 class StudyScorer:
@@ -32,7 +74,7 @@ class StudyScorer:
         category = box["category"]
         if "empty_map" in box:
             tally.rate(("boxes", "uniform_map"), box["empty_map"])
-        was_said = {k: mentions(set(unforced), self._entries(category, k)) for k in KS}
+        was_said = {k: holds_entry(set(unforced), self._entries(category, k)) for k in KS}
         for policy in self._settings["box_policies"]:
             text, control = image.text(STEERED, policy, box["id"]), image.text(UNIFORM, policy)
             if text is None or control is None:
@@ -44,7 +86,7 @@ class StudyScorer:
                 error = word_error_rate(reference, caption) if differs else 0
                 tally.mean(("sensitivity", policy, name, "wer"), error, differs)
             for k in KS:
-                hit = mentions(set(caption), self._entries(category, k))
+                hit = holds_entry(set(caption), self._entries(category, k))
                 variants = {
                     "all": True,
                     "distinct": not was_said[k],

@@ -18,13 +18,12 @@ from lookhere.render import picture
 from lookhere.results import Answer, Caption
 from lookhere.scores.vqa_accuracy import answer_type
 from lookhere.targets import Target
-from lookhere_eval import sampling
+from lookhere_eval.jobs import sampling
+from lookhere_eval.jobs.client import BulkClient
+from lookhere_eval.jobs.settings import Settings
 from lookhere_eval.journal import Record
-from lookhere_eval.metrics.naming import Namer
-from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM
-from lookhere_eval.services import Services
-from lookhere_eval.settings import Settings
-from lookhere_eval.stored_attention import pack_attention
+from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM, pack_attention
+from lookhere_eval.scoring.mentions import Mentions
 
 _EXAMPLE_BOXES = 3
 
@@ -34,7 +33,7 @@ class Experiment:
     """A job for `fan_out`. `crops` and `examples` hold ids as text."""
 
     settings: Settings
-    namer: Namer
+    mentions: Mentions
     has_instances: bool
     crops: frozenset[tuple[str, str]] = frozenset()
     examples: frozenset[str] = frozenset()
@@ -64,7 +63,7 @@ class Experiment:
         ]
 
     def __call__(
-        self, sample: Sample, image: bytes, size: Size, services: Services
+        self, sample: Sample, image: bytes, size: Size, services: BulkClient
     ) -> list[Record]:
         return _Trial(self, sample, image, size, services).run()
 
@@ -81,7 +80,7 @@ class _Trial:
     sample: Sample
     image: bytes
     size: Size
-    services: Services
+    services: BulkClient
     records: list[Record] = field(default_factory=list)
     wanted: list[tuple[Record, Target]] = field(default_factory=list)
     features: dict[str, str] = field(default_factory=dict)
@@ -194,7 +193,7 @@ class _Trial:
         boxes = [
             box
             for annotation, box in sampling.valid_boxes(self.sample)
-            if self.experiment.namer.names(question.text, annotation.category or "")
+            if self.experiment.mentions.names(question.text, annotation.category or "")
         ]
         shares = {}
         for level, attention in answer.attention.items() if boxes else ():

@@ -1,0 +1,1 @@
+"""The long jobs, `annotate` and `evaluate`: they call the services and write records."""
