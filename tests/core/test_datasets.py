@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from lookhere import Box, InvalidInput
 from lookhere.datasets import DataFiles, load_dataset
 from lookhere.datasets.coco import segmentation_mask
+from lookhere.datasets.text_file import read_text
 from lookhere.errors import attempt
-from lookhere_eval.jobs.fan_out import checked_size
 from tests.support.data import blocks, png, turned, write_json
 from tests.support.needs import need_coco
 
@@ -98,6 +98,8 @@ def test_fractions_are_never_taken_for_pixels(tmp_path):
 
 
 def test_a_turned_photo_is_read_upright_unless_the_stored_frame_is_chosen(tmp_path):
+    from lookhere_eval.jobs.fan_out import checked_size
+
     data = turned(blocks(size=(40, 20)), 6)
     put_image(tmp_path / "a.jpg", data)
     content = coco("a.jpg", bbox=[0, 0, 10, 5], width=40, height=20)
@@ -201,6 +203,38 @@ def test_an_ambiguous_table_names_the_file_the_line_and_the_cause(tmp_path, text
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(InvalidInput, match=rf"t\.csv.*{message}"):
         load(tmp_path / "t.csv")
+
+
+@given(st.text("aZ1 ,\né€ß这Чم🐶", max_size=8), st.sampled_from(["", "-le", "-be"]))
+def test_unicode_text_reads_as_written_however_short(tmp_path, text, order):
+    for encoding in ("utf-8", "utf-8-sig", f"utf-16{order}", f"utf-32{order}"):
+        # With no byte order mark, wide text is known by the ASCII that it starts with.
+        written = f"a,{text}" if encoding.endswith(("le", "be")) else text
+        (tmp_path / "t.txt").write_bytes(written.encode(encoding))
+        assert read_text(tmp_path / "t.txt")[0] == written
+
+
+@given(st.lists(st.sampled_from(["café", "niño", "5 €", "Größe", "Åsa", "dog"]), max_size=3))
+def test_western_words_read_the_same_from_excel_and_from_utf8(tmp_path, words):
+    for encoding in ("cp1252", "utf-8"):
+        (tmp_path / "t.txt").write_bytes("\n".join(words).encode(encoding))
+        assert read_text(tmp_path / "t.txt")[0] == "\n".join(words)
+
+
+def test_synonyms_and_other_fields_are_kept(tmp_path):
+    content = coco()
+    content["categories"] = [
+        {"id": 0, "name": "dog", "synonyms": ["dog", "domestic_dog"], "in_coco": True},
+        {"id": 1, "name": "dog", "synonyms": ["hound", "dog"]},
+        {"id": 2, "name": "tag", "in_coco": False},
+    ]
+    content["annotations"][0]["coco_box"] = True
+    dataset = load(write_json(tmp_path / "instances.json", content))
+    assert dataset.synonyms == {"dog": ("dog", "domestic dog", "hound")}
+    assert dataset.in_coco == {"dog": True, "tag": False}
+    assert dataset.samples[0].annotations[0].extra == {"coco_box": True}
+    (tmp_path / "t.csv").write_text("image,x,y,w,h,Seen by\na.png,1,2,3,4,Ana")
+    assert load(tmp_path / "t.csv").samples[0].annotations[0].extra == {"Seen by": "Ana"}
 
 
 def test_a_legacy_encoding_of_another_script_is_refused_not_garbled(tmp_path):

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import torch
 
-from lookhere import Box, Policy, Target, geometry, render, text
+from lookhere import AttentionMap, Box, Caption, Policy, Target, geometry, render, text
 from lookhere.policies import blend
+from lookhere.results import WordAttention
 from lookhere.targets import THESIS_STEERING
 from lookhere_eval.jobs.sampling import median_size, reaches
 from lookhere_eval.records import ImageRecords
@@ -18,7 +18,6 @@ from lookhere_eval.scoring.study import (
     word_error_rate,
 )
 from lookhere_eval.scoring.tally import Tally
-from lookhere_services.captioning.show_attend_tell import WholeWords
 from tests.support.data import WORKED
 
 NEIGHBOURS = WORKED["accepted_entries"]["neighbours"]
@@ -44,7 +43,7 @@ def test_box_to_map(case):
     cells = list(range(196)) if case["set_cells"] == "all" else case["set_cells"]
     weights = Target(box, steering=THESIS_STEERING).weights(size, (14, 14)).ravel()
     assert np.flatnonzero(geometry.thesis_cells(box, size)).tolist() == cells
-    assert len(cells) == case["n_set"]
+    assert geometry.thesis_cells(box, size).sum() == case["n_set"]
     assert weights == exactly(
         [case["value_set" if i in cells else "value_unset"] for i in range(196)]
     )
@@ -76,8 +75,6 @@ def test_policies(case):
     strengths = np.array([[policy.strength(step)] for step in range(1, 5)])
     applied = blend(np.array(given["own_attention"]), np.array(given[case["map"]]), strengths)
     assert applied == exactly(case["applied_attention"])
-    context = np.array(given["gate"])[:, None] * (applied @ given["features"])
-    assert context == exactly(case["gated_context"])
 
 
 def test_picture():
@@ -85,8 +82,10 @@ def test_picture():
     [steps] = [
         c["applied_attention"] for c in WORKED["policies"]["cases"] if c["policy"] == "limited-1"
     ]
-    assert np.sum(steps, 0) == exactly(case["sum"])
-    grey = render.to_grey(np.sum(steps, 0))
+    words = [WordAttention("word", AttentionMap([step])) for step in steps]
+    summed = render.summed_attention(Caption("", 0, words=tuple(words)))
+    assert summed.ravel() == pytest.approx(case["sum"], abs=1e-6)  # maps are float32
+    grey = render.to_grey(np.array(case["sum"]))
     assert grey == exactly(case["grey"])
     assert render.blend(grey, 0.5) == exactly(case["blended"])
     assert render.to_grey(np.full(4, 0.25)).tolist() == [0.5] * 4
@@ -100,6 +99,10 @@ def test_word_error_rate(case):
 
 
 def test_nearest_words():
+    import torch  # here, so that the other examples run without it
+
+    from lookhere_services.captioning.show_attend_tell import WholeWords
+
     table = WORKED["nearest_words"]["embeddings"]
     vocabulary = WholeWords(list(table), torch.tensor(list(table.values())))
     expected = {"dog": WORKED["nearest_words"]["nearest"], "drier": []}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lookhere.datasets.json_file import JsonFile, Record
+from lookhere.datasets.json_file import Entry, JsonFile
 from lookhere.datasets.samples import Annotation, Sample
 from lookhere.errors import InvalidInput
 from lookhere.regions import Mask, Size
@@ -17,29 +17,29 @@ _OWN_FIELDS = frozenset({"id", "image_id", "category_id", "bbox", "segmentation"
 
 def read_images(file: JsonFile, locate: Callable[[str], Path]) -> dict[str, Sample]:
     return {
-        key: Sample(record.id("id"), locate(record.text("file_name")), _size(record))
-        for key, record in file.by_id("images").items()
+        key: Sample(entry.id("id"), locate(entry.text("file_name")), _size(entry))
+        for key, entry in file.by_id("images").items()
     }
 
 
 def add_instances(file: JsonFile, samples: dict[str, Sample]) -> list[str]:
     """Attach each region to its image. Returns the names of the categories."""
     categories = file.by_id("categories", required=False)
-    names = {key: record.text("name") for key, record in categories.items()}
-    listed = list(file.records("annotations"))
-    if not any("id" in record.fields for record in listed):
-        for number, record in enumerate(listed, 1):
-            record.fields["id"] = number
+    names = {key: entry.text("name") for key, entry in categories.items()}
+    listed = list(file.entries("annotations"))
+    if not any("id" in entry.fields for entry in listed):
+        for number, entry in enumerate(listed, 1):
+            entry.fields["id"] = number
     seen: set[tuple[str, str]] = set()
-    for record in listed:
-        image_id = record.key("image_id")
+    for entry in listed:
+        image_id = entry.key("image_id")
         if image_id not in samples:
-            problem = record.error(f"image_id {image_id} is not among the images")
-            samples[image_id] = Sample(record.id("image_id"), Path(image_id), problem=problem)
-        if (image_id, record.key("id")) in seen:
-            raise record.error(f"id {record.id('id')!r} is used twice in image {image_id}")
-        seen.add((image_id, record.key("id")))
-        samples[image_id].annotations.append(_annotation(record, names))
+            problem = entry.error(f"image_id {image_id} is not among the images")
+            samples[image_id] = Sample(entry.id("image_id"), Path(image_id), problem=problem)
+        if (image_id, entry.key("id")) in seen:
+            raise entry.error(f"id {entry.id('id')!r} is used twice in image {image_id}")
+        seen.add((image_id, entry.key("id")))
+        samples[image_id].annotations.append(_annotation(entry, names))
     return list(dict.fromkeys(names.values()))
 
 
@@ -47,20 +47,20 @@ def category_facts(file: JsonFile) -> tuple[dict[str, tuple[str, ...]], dict[str
     """By name: each category's synonyms, as LVIS lists them, and whether COCO has it."""
     synonyms: dict[str, tuple[str, ...]] = {}
     in_coco: dict[str, bool] = {}
-    for record in file.records("categories", required=False):
-        name, listed = record.text("name"), record.fields.get("synonyms")
+    for entry in file.entries("categories", required=False):
+        name, listed = entry.text("name"), entry.fields.get("synonyms")
         listed = listed if isinstance(listed, list) else [listed]
         if words := [each.replace("_", " ") for each in listed if each and isinstance(each, str)]:
             synonyms[name] = tuple(dict.fromkeys((*synonyms.get(name, ()), *words)))
-        if (stated := record.fields.get("in_coco")) is not None:
+        if (stated := entry.fields.get("in_coco")) is not None:
             in_coco[name] = in_coco.get(name, False) or _is_set(stated)
     return synonyms, in_coco
 
 
 def add_captions(file: JsonFile, samples: dict[str, Sample]) -> None:
-    for record in file.records("annotations"):
-        if sample := samples.get(record.key("image_id")):
-            sample.captions.append(record.text("caption"))
+    for entry in file.entries("annotations"):
+        if sample := samples.get(entry.key("image_id")):
+            sample.captions.append(entry.text("caption"))
 
 
 def segmentation_mask(segmentation: Any, size: Size) -> Mask:
@@ -115,15 +115,15 @@ def _expand(compressed: str) -> list[int]:
     return runs
 
 
-def _annotation(record: Record, names: dict[str, str]) -> Annotation:
-    category = record.optional_text("category_id")
+def _annotation(entry: Entry, names: dict[str, str]) -> Annotation:
+    category = entry.optional_text("category_id")
     return Annotation(
-        record.id("id"),
+        entry.id("id"),
         names.get(category or ""),
-        record.fields.get("bbox"),
-        record.fields.get("segmentation"),
-        _is_set(record.fields.get("iscrowd")),
-        {key: value for key, value in record.fields.items() if key not in _OWN_FIELDS},
+        entry.fields.get("bbox"),
+        entry.fields.get("segmentation"),
+        _is_set(entry.fields.get("iscrowd")),
+        {key: value for key, value in entry.fields.items() if key not in _OWN_FIELDS},
     )
 
 
@@ -131,11 +131,11 @@ def _is_set(flag: Any) -> bool:
     return str(flag).lower() in ("1", "1.0", "true")
 
 
-def _size(record: Record) -> Size | None:
-    width, height = record.fields.get("width"), record.fields.get("height")
+def _size(entry: Entry) -> Size | None:
+    width, height = entry.fields.get("width"), entry.fields.get("height")
     if not width or not height:
         return None
     try:
         return round(float(width)), round(float(height))
     except (TypeError, ValueError, OverflowError):
-        raise record.error(f"{width!r} x {height!r} is not a size in pixels") from None
+        raise entry.error(f"{width!r} x {height!r} is not a size in pixels") from None

@@ -4,23 +4,19 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
 
-from lookhere.datasets import table_file
+from lookhere.datasets import tables
 from lookhere.errors import InvalidInput
 
 # Ours first, then the names that COCO, CVAT, Roboflow, Label Studio, VQA and scripts use.
 _FILE_NAMES = {
     "instances": (
         *("instances.json", "instances_*.json", "*coco.json", "result.json"),
-        *(
-            f"{stem}{suffix}"
-            for stem in ("regions", "*annotations")
-            for suffix in table_file.SUFFIXES
-        ),
+        *(f"{stem}{suffix}" for stem in ("regions", "*annotations") for suffix in tables.SUFFIXES),
     ),
     "captions": ("captions.json", "captions_*.json"),
     "questions": (
         *("questions.json", "*openended_*_questions.json"),
-        *(f"questions{suffix}" for suffix in table_file.SUFFIXES),
+        *(f"questions{suffix}" for suffix in tables.SUFFIXES),
     ),
     "answers": ("annotations.json", "*mscoco_*_annotations.json"),
 }
@@ -93,7 +89,7 @@ def _candidates(folder: Path) -> list[Path]:
     for entry in list(entries):
         if entry.name.lower() in _SUBFOLDERS and entry.is_dir():
             entries += entry.iterdir()
-    suffixes = (".json", *table_file.SUFFIXES)
+    suffixes = (".json", *tables.SUFFIXES)
     return sorted(p for p in entries if p.suffix.lower() in suffixes and p.name[0] != ".")
 
 

@@ -1,4 +1,4 @@
-"""Finding an image from the name or the id that a record gives it."""
+"""Finding an image from the name or the id that an entry gives it."""
 
 import os
 import unicodedata

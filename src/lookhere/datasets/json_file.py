@@ -1,4 +1,4 @@
-"""A JSON file of records, whose errors name the file and the record."""
+"""A JSON file of entries, whose errors name the file and the entry."""
 
 import json
 from collections.abc import Iterator
@@ -21,7 +21,9 @@ def read_json(path: Path) -> tuple[Any, str]:
 
 
 @dataclass(frozen=True)
-class Record:
+class Entry:
+    """One object of a JSON list, or one row of a table. `where` names it in errors."""
+
     where: str
     fields: dict[str, Any]
     extra: dict[str, Any] = field(default_factory=dict)  # a table's columns that we do not know
@@ -55,7 +57,7 @@ class JsonFile:
         if not isinstance(self.content, dict):
             raise InvalidInput(str(path), "must hold a JSON object, in the COCO or VQA layout")
 
-    def records(self, key: str, required: bool = True) -> Iterator[Record]:
+    def entries(self, key: str, required: bool = True) -> Iterator[Entry]:
         listed = self.content.get(key)
         if listed is None and not required:
             return
@@ -65,11 +67,11 @@ class JsonFile:
             where = f"{self.path}, {key}[{index}]"
             if not isinstance(fields, dict):
                 raise InvalidInput(where, "is not an object")
-            yield Record(where, fields)
+            yield Entry(where, fields)
 
-    def by_id(self, key: str, id_key: str = "id", required: bool = True) -> dict[str, Record]:
-        found: dict[str, Record] = {}
-        for record in self.records(key, required):
-            if found.setdefault(record.key(id_key), record) is not record:
-                raise record.error(f"{id_key} {record.id(id_key)!r} is used twice")
+    def by_id(self, key: str, id_key: str = "id", required: bool = True) -> dict[str, Entry]:
+        found: dict[str, Entry] = {}
+        for entry in self.entries(key, required):
+            if found.setdefault(entry.key(id_key), entry) is not entry:
+                raise entry.error(f"{id_key} {entry.id(id_key)!r} is used twice")
         return found

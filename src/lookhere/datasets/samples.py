@@ -90,6 +90,15 @@ class Dataset:
     in_coco: Mapping[str, bool] = field(default_factory=dict)  # for categories that state it
 
 
+def size_mismatch(sample: Sample, actual: tuple[int, int], if_turned: str) -> InvalidInput:
+    assert sample.size
+    return InvalidInput(
+        "image",
+        f"{sample.path.name} is {actual[0]} x {actual[1]}, but its record says "
+        f"{sample.size[0]} x {sample.size[1]}{if_turned if sample.size == actual[::-1] else ''}",
+    )
+
+
 def _number(value: Any) -> Any:
     """Home-made files quote their numbers."""
     try:

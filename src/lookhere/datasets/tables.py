@@ -1,18 +1,54 @@
-"""Regions and questions from a plain table: one row each."""
+"""Regions and questions from a CSV, TSV or JSONL table: one row each."""
 
+import csv
+import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-from lookhere.datasets.json_file import Record
+from lookhere.datasets.json_file import Entry
 from lookhere.datasets.samples import Annotation, Id, Question, Sample, id_text
-from lookhere.datasets.table_file import TableFile
+from lookhere.datasets.text_file import read_text
 from lookhere.errors import InvalidInput
 from lookhere.framing import BoxFormat
 
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
+
+# Our name for a column, and the others that it goes by. Case, spaces and signs do not count.
+_ALIASES = {
+    "image": "file filename imagefile imagename imagepath path photo",
+    "image_id": "",
+    "id": "",
+    "annotation_id": "regionid boxid",
+    "question_id": "",
+    "category": "categoryname class classname label",
+    "question": "",
+    "answer": "multiplechoiceanswer",
+    "bbox": "box",
+    "segmentation": "",
+    "x": "bboxx",
+    "y": "bboxy",
+    "width": "w bboxwidth bboxw",
+    "height": "h bboxheight bboxh",
+    "x1": "xmin left",
+    "y1": "ymin top",
+    "x2": "xmax right",
+    "y2": "ymax bottom",
+    "cx": "xcenter xcentre centerx centrex",
+    "cy": "ycenter ycentre centery centrey",
+}
+_COLUMNS = {
+    alias: name
+    for name, others in _ALIASES.items()
+    for alias in (name.replace("_", ""), *others.split())
+}
+_DELIMITERS = ",;\t|"
+_HEADER_WITHIN = 30  # lines; titles and notes may come first
+_HUGE_CELL = 2**30  # a polygon can be longer than the csv module's default limit
 # Corners come first: beside them, `width` and `height` are the image's.
 _BOX_COLUMNS = (
     ("xyxy", ("x1", "y1", "x2", "y2")),
@@ -24,8 +60,90 @@ _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234: a fracti
 _GROUPS = re.compile(r"(?<=[0-9])[ '\u2019](?=[0-9]{3})")
 
 
+class TableFile:
+    """Blank cells are left out of an entry."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        text, self.digest = read_text(path)
+        self.columns: set[str] = set()
+        is_json = path.suffix.lower() in (".jsonl", ".ndjson")
+        self.entries = list(self._json_lines(text) if is_json else self._rows(text))
+        if not self.entries:
+            raise InvalidInput(str(path), "has no rows")
+
+    def _json_lines(self, text: str) -> Iterator[Entry]:
+        # Not splitlines(), which also splits at separators that JSON allows inside a string.
+        for number, line in enumerate(io.StringIO(text, newline=None), 1):
+            where = f"{self.path}, line {number}"
+            if not (line := line.strip().lstrip("\ufeff")):
+                continue
+            try:
+                fields = json.loads(line)
+            except (ValueError, RecursionError) as error:
+                raise InvalidInput(where, f"is not valid JSON: {error}") from error
+            if not isinstance(fields, dict):
+                raise InvalidInput(where, "is not a JSON object")
+            yield self._entry(
+                where, list(fields), _names(where, list(fields)), list(fields.values())
+            )
+
+    def _rows(self, text: str) -> Iterator[Entry]:
+        lines = list(io.StringIO(text, newline=None))
+        csv.field_size_limit(max(csv.field_size_limit(), _HUGE_CELL))
+        start, delimiter = self._header(lines)
+        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+        header = next(reader)
+        names, read = _names(f"{self.path}, line {start + 1}", header), reader.line_num
+        for cells in reader:
+            where = f"{self.path}, line {start + read + 1}"
+            spanned, read = lines[start + read : start + reader.line_num], reader.line_num
+            if len(spanned) > 1 and "".join(spanned).count('"') % 2:
+                raise InvalidInput(where, "opens a quotation mark and never closes it")
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise InvalidInput(
+                    where, f"has more cells than the header; quote text that holds {delimiter!r}"
+                )
+            # Joined files repeat their header.
+            if list(map(_plain, cells)) != list(map(_plain, header)) and "".join(cells).strip():
+                yield self._entry(where, header, names, [cell.strip() for cell in cells])
+
+    def _header(self, lines: list[str]) -> tuple[int, str]:
+        for start, line in enumerate(lines[:_HEADER_WITHIN]):
+            for delimiter in _DELIMITERS:
+                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                known = {_COLUMNS.get(_plain(cell)) for cell in cells} - {None}
+                if len(known) > 1 and known & {"image", "image_id"}:
+                    return start, delimiter
+        raise InvalidInput(
+            str(self.path), "has no header such as image,x,y,width,height or image,question"
+        )
+
+    def _entry(
+        self, where: str, headings: list[str], names: list[str | None], values: list[Any]
+    ) -> Entry:
+        self.columns.update(filter(None, names))
+        entry = Entry(where, {})
+        for heading, name, value in zip(headings, names, values, strict=False):
+            if value not in ("", None) and (name or heading.strip()):
+                (entry.fields if name else entry.extra)[name or heading.strip()] = value
+        return entry
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", heading).lower()
+
+
+def _names(where: str, headings: list[str]) -> list[str | None]:
+    names = [_COLUMNS.get(_plain(heading)) for heading in headings]
+    for name in filter(None, names):
+        if len(same := [h for h, other in zip(headings, names, strict=True) if other == name]) > 1:
+            raise InvalidInput(where, f"{same[0]!r} and {same[1]!r} both mean {name}; rename one")
+    return names
+
+
 def add_regions(
-    table: TableFile, stated: BoxFormat | None, sample_of: Callable[[Record], Sample]
+    table: TableFile, stated: BoxFormat | None, sample_of: Callable[[Entry], Sample]
 ) -> BoxFormat | None:
     """Attach each row to its image. Returns the format that the flag or the header states."""
     layout, columns = next(
@@ -41,44 +159,44 @@ def add_regions(
         named = ",".join(columns)
         raise InvalidInput(str(table.path), f"has the columns {named}, which are not {stated}")
     boxes = [
-        [record.fields.get(name) for name in columns]
+        [entry.fields.get(name) for name in columns]
         if layout
-        else _listed(record.fields.get("bbox"))
-        for record in table.records
+        else _listed(entry.fields.get("bbox"))
+        for entry in table.entries
     ]
     number = _number_reader([v for box in boxes if isinstance(box, list) for v in box])
     seen: set[tuple[str, str]] = set()
-    for position, (record, box) in enumerate(zip(table.records, boxes, strict=True), 1):
-        sample = sample_of(record)
+    for position, (entry, box) in enumerate(zip(table.entries, boxes, strict=True), 1):
+        sample = sample_of(entry)
         annotation = Annotation(
-            _row_id(record, "annotation_id", position, table, sample, seen),
-            record.optional_text("category"),
-            [number(record, value) for value in box] if isinstance(box, list) else box,
-            _parsed(record.fields.get("segmentation")),
-            extra=record.extra,
+            _row_id(entry, "annotation_id", position, table, sample, seen),
+            entry.optional_text("category"),
+            [number(entry, value) for value in box] if isinstance(box, list) else box,
+            _parsed(entry.fields.get("segmentation")),
+            extra=entry.extra,
         )
         sample.annotations.append(annotation)
     return stated or (BoxFormat(layout, normalised=None) if layout else None)
 
 
-def add_questions(table: TableFile, sample_of: Callable[[Record], Sample]) -> None:
+def add_questions(table: TableFile, sample_of: Callable[[Entry], Sample]) -> None:
     if "question" not in table.columns:
         raise InvalidInput(str(table.path), "has no column named question")
     seen: set[tuple[str, str]] = set()
-    for position, record in enumerate(table.records, 1):
-        sample, answer = sample_of(record), record.fields.get("answer")
+    for position, entry in enumerate(table.entries, 1):
+        sample, answer = sample_of(entry), entry.fields.get("answer")
         if isinstance(answer, bool):
             answer = "yes" if answer else "no"
         question = Question(
-            _row_id(record, "question_id", position, table, sample, seen),
-            record.optional_text("question") or "",
+            _row_id(entry, "question_id", position, table, sample, seen),
+            entry.optional_text("question") or "",
             None if answer is None else id_text(answer),
         )
         sample.questions.append(question)
 
 
 def _row_id(
-    record: Record,
+    entry: Entry,
     column: str,
     position: int,
     table: TableFile,
@@ -87,9 +205,9 @@ def _row_id(
 ) -> Id:
     """From `column` or `id`; in a table with neither, the row's number."""
     named = [name for name in (column, "id") if name in table.columns]
-    value = record.id(named[0]) if named else position
+    value = entry.id(named[0]) if named else position
     if (key := (id_text(sample.id), id_text(value))) in seen:
-        raise record.error(f"id {value!r} is used twice in image {sample.id!r}")
+        raise entry.error(f"id {value!r} is used twice in image {sample.id!r}")
     seen.add(key)
     return value
 
@@ -108,21 +226,21 @@ def _listed(cell: Any) -> Any:
     return next((parts for parts in splits if len(parts) == 4), cell)
 
 
-def _number_reader(cells: list[Any]) -> Callable[[Record, Any], Any]:
+def _number_reader(cells: list[Any]) -> Callable[[Entry, Any], Any]:
     """Reads numbers by the decimal sign of the whole table. What is no number stays as it is."""
     clear = [cell for cell in cells if isinstance(cell, str) and not _EITHER_WAY.fullmatch(cell)]
     signs = {
         found[1] for cell in clear if (found := re.fullmatch(r"[-+0-9., ]*([.,])[0-9]+", cell))
     }
 
-    def read(record: Record, cell: Any) -> Any:
+    def read(entry: Entry, cell: Any) -> Any:
         if not isinstance(cell, str):
             return cell
         text = _GROUPS.sub("", unicodedata.normalize("NFKC", cell).replace("\u2212", "-"))
         decimal = max(".,", key=text.rfind)
         if _EITHER_WAY.fullmatch(text):
             if len(signs) > 1 or (not signs and decimal == ","):
-                raise record.error(f"{cell!r} may be a fraction or thousands; write 1234 or 1.5")
+                raise entry.error(f"{cell!r} may be a fraction or thousands; write 1234 or 1.5")
             decimal = next(iter(signs), ".")
         try:
             return float(text.replace("." if decimal == "," else ",", "").replace(",", "."))

@@ -3,36 +3,36 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from lookhere.datasets.json_file import JsonFile, Record
+from lookhere.datasets.json_file import Entry, JsonFile
 from lookhere.datasets.samples import Question
 
 
 def read_questions(
     questions: JsonFile, answers: JsonFile | None
-) -> Iterator[tuple[Record, Question]]:
-    """Each question, with the record that says which image it is about."""
+) -> Iterator[tuple[Entry, Question]]:
+    """Each question, with the entry that says which image it is about."""
     labels = answers.by_id("annotations", "question_id") if answers else {}
-    records = questions.by_id("questions", "question_id")
-    if answers and labels and records and not labels.keys() & records.keys():
+    entries = questions.by_id("questions", "question_id")
+    if answers and labels and entries and not labels.keys() & entries.keys():
         raise next(iter(labels.values())).error(f"no question_id matches {questions.path}")
-    for key, record in records.items():
-        label = labels.get(key, Record("", {}))
+    for key, entry in entries.items():
+        label = labels.get(key, Entry("", {}))
         given = _given_answers(label)
         majority = Counter(given).most_common(1)[0][0] if given else None
         question = Question(
-            record.id("question_id"),
-            record.optional_text("question") or "",
+            entry.id("question_id"),
+            entry.optional_text("question") or "",
             label.optional_text("multiple_choice_answer") or majority,
             given,
             label.optional_text("answer_type"),
             label.optional_text("question_type"),
         )
-        yield record, question
+        yield entry, question
 
 
-def _given_answers(label: Record) -> tuple[str, ...]:
+def _given_answers(label: Entry) -> tuple[str, ...]:
     listed = label.fields.get("answers") or []
     if not isinstance(listed, list):
         raise label.error("'answers' is not a list")
     entries = (entry if isinstance(entry, dict) else {"answer": entry} for entry in listed)
-    return tuple(Record(label.where, entry).text("answer") for entry in entries)
+    return tuple(Entry(label.where, entry).text("answer") for entry in entries)

@@ -1,17 +1,21 @@
-"""Joining a data set's files into samples."""
+"""Joining a data set's files into samples, with regions in upright pixels."""
 
 import hashlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from lookhere.datasets import coco, table_file, tables, vqa
+from lookhere.datasets import coco, tables, vqa
 from lookhere.datasets.discovery import DataFiles, completed
 from lookhere.datasets.image_folder import ImageFolder
-from lookhere.datasets.json_file import JsonFile, Record
-from lookhere.datasets.reframing import reframe
-from lookhere.datasets.samples import Dataset, Sample
-from lookhere.datasets.table_file import TableFile
+from lookhere.datasets.json_file import Entry, JsonFile
+from lookhere.datasets.samples import Annotation, Dataset, Sample, size_mismatch
+from lookhere.datasets.tables import TableFile
 from lookhere.errors import InvalidInput
-from lookhere.framing import BoxFormat
+from lookhere.framing import BoxFormat, Frame
+from lookhere.images import image_orientation, image_size, read_image_file
+from lookhere.regions import Box, Mask
 
 _File = JsonFile | TableFile
 
@@ -35,8 +39,8 @@ def load_dataset(files: DataFiles) -> Dataset:
     if captions:
         coco.add_captions(captions, index.samples)
     if isinstance(questions, JsonFile):
-        for record, question in vqa.read_questions(questions, answers):
-            index.sample_of(record).questions.append(question)
+        for entry, question in vqa.read_questions(questions, answers):
+            index.sample_of(entry).questions.append(question)
     elif questions:
         tables.add_questions(questions, index.sample_of)
     parts = [file.digest for file in (instances, captions, questions, answers) if file]
@@ -46,7 +50,7 @@ def load_dataset(files: DataFiles) -> Dataset:
     if not (samples := list(index.samples.values())):
         raise InvalidInput("data", f"found no images in {files.folder or files.images}")
     if instances:
-        reframe(samples, str(instances.path), stated or BoxFormat(), files.stored_frame)
+        _set_upright(samples, str(instances.path), stated or BoxFormat(), files.stored_frame)
         parts += [str(stated or BoxFormat()), "stored" if files.stored_frame else "upright"]
     digest = hashlib.sha256(repr(parts).encode()).hexdigest()
     facts = coco.category_facts(instances) if isinstance(instances, JsonFile) else ({}, {})
@@ -76,34 +80,74 @@ def _read(path: Path | None) -> _File | None:
         return None
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise InvalidInput(str(path), "is a workbook; save the sheet as CSV")
-    return (
-        TableFile(path) if path.suffix.lower() in (*table_file.SUFFIXES, ".txt") else JsonFile(path)
-    )
+    return TableFile(path) if path.suffix.lower() in (*tables.SUFFIXES, ".txt") else JsonFile(path)
 
 
 class _Index:
-    """Samples by the text of their id, made as records name them."""
+    """Samples by the text of their id, made as entries name them."""
 
     def __init__(self, folder: ImageFolder) -> None:
         self.folder = folder
         self.samples: dict[str, Sample] = {}
         self._by_path: dict[Path, Sample] = {}
 
-    def sample_of(self, record: Record) -> Sample:
-        """By the record's `image_id`, its `image` (a file name), or both."""
-        name = record.fields.get("image")
+    def sample_of(self, entry: Entry) -> Sample:
+        """By the entry's `image_id`, its `image` (a file name), or both."""
+        name = entry.fields.get("image")
         path = self.folder.locate(str(name)) if isinstance(name, str | int) else None
-        if "image_id" not in record.fields and path:
+        if "image_id" not in entry.fields and path:
             self._by_path = self._by_path or {s.path: s for s in self.samples.values()}
             if path not in self._by_path:
-                self._by_path[path] = self.samples[str(path)] = Sample(record.id("image"), path)
+                self._by_path[path] = self.samples[str(path)] = Sample(entry.id("image"), path)
             return self._by_path[path]
-        if "image_id" not in record.fields:
-            raise record.error("names no image")
-        key = record.key("image_id")
+        if "image_id" not in entry.fields:
+            raise entry.error("names no image")
+        key = entry.key("image_id")
         sample = self.samples.get(key) or Sample(
-            record.id("image_id"), path or self.folder.locate_id(key)
+            entry.id("image_id"), path or self.folder.locate_id(key)
         )
         if path and path != sample.path:
-            raise record.error(f"image_id {key} is both {sample.path.name} and {path.name}")
+            raise entry.error(f"image_id {key} is both {sample.path.name} and {path.name}")
         return self.samples.setdefault(key, sample)
+
+
+def _set_upright(
+    samples: Sequence[Sample], source: str, boxes: BoxFormat, stored_frame: bool
+) -> None:
+    """Only fractions and the stored frame need the images to be opened."""
+    listed = (each.numbers for sample in samples for each in sample.annotations)
+    usable = [box for box in listed if box and all(isinstance(v, int | float) for v in box)]
+    boxes.check_plausible(source, usable)
+    if boxes.layout == "xywh" and not boxes.normalised and not stored_frame:
+        return
+    for sample in (each for each in samples if each.annotations):
+        frame = Frame(sample.size or (1, 1))
+        if stored_frame or boxes.normalised:
+            try:
+                data = read_image_file(sample.path)
+                frame = Frame(image_size(data), image_orientation(data) if stored_frame else 1)
+            except InvalidInput as error:
+                sample.problem = error
+                continue
+            if sample.size == frame.size:
+                sample.size = frame.upright_size
+            elif sample.size and frame.size != frame.upright_size:
+                sample.problem = size_mismatch(sample, frame.size, "; leave --frame stored out")
+        sample.annotations = [_upright(each, boxes, frame) for each in sample.annotations]
+
+
+def _upright(annotation: Annotation, boxes: BoxFormat, frame: Frame) -> Annotation:
+    if annotation.numbers:
+        try:
+            box = frame.upright(boxes.box(annotation.numbers, frame.size))
+            assert isinstance(box, Box)
+            annotation = replace(annotation, bbox=list(box.xywh))
+        except InvalidInput as error:
+            annotation = replace(annotation, bbox=error)
+    if annotation.segmentation and frame.orientation != 1:
+        with suppress(InvalidInput):  # it fails again on use, where it gets its line
+            mask = frame.upright(coco.segmentation_mask(annotation.segmentation, frame.size))
+            assert isinstance(mask, Mask)
+            runs = {"size": [mask.height, mask.width], "counts": mask.runs}
+            annotation = replace(annotation, segmentation=runs)
+    return annotation
