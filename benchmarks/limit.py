@@ -5,9 +5,8 @@ from typing import Any
 
 import torch
 
+from benchmarks.internals import Hardware, Linear
 from benchmarks.workload import CAPTIONS, STEPS
-from lookhere_services.blip.layers import Linear
-from lookhere_services.hardware import Hardware
 
 _PROMPT_TOKENS = 4
 

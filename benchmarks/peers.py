@@ -8,10 +8,9 @@ import transformers
 from PIL import Image
 from torch import Tensor
 
+from benchmarks.internals import PROMPT, Hardware
 from benchmarks.random_blip import ARCHITECTURES
 from benchmarks.workload import QUESTIONS, STEPS, Job
-from lookhere_services.captioning.blip import PROMPT
-from lookhere_services.hardware import Hardware
 
 
 class _Stock:
@@ -28,6 +27,11 @@ class _Stock:
         pixels = pixels.to(self.hardware.device, self.hardware.dtype)
         features: Tensor = self.model.vision_model(pixel_values=pixels)[0]
         return features
+
+    def encoded(self, jobs: list[Job], rows: int) -> Tensor:
+        """Each image's features, `rows` times over. A lone image's are not copied."""
+        features = self.encode([_opened(job) for job in jobs])
+        return features[:, None].expand(-1, rows, -1, -1).flatten(0, 1)
 
     def generate(self, prompt: list[int], states: Tensor, **options: Any) -> list[str]:
         tokens = self.model.text_decoder.generate(
@@ -47,9 +51,9 @@ class StockCaptioner(_Stock):
         self._prompt = [self.text.bos_token_id, *words]
 
     @torch.inference_mode()
-    def whole(self, job: Job, rows: int) -> list[str]:
-        """One encoding and `rows` captions. It cannot force attention, so this flatters it."""
-        return self._captions(self.encode([_opened(job)]).expand(rows, -1, -1))
+    def whole(self, jobs: list[Job], rows: int) -> list[str]:
+        """One encoding and `rows` captions an image. Forcing no attention flatters it."""
+        return self._captions(self.encoded(jobs, rows))
 
     @torch.inference_mode()
     def crops(self, job: Job) -> list[str]:
@@ -69,13 +73,13 @@ class StockAnswerer(_Stock):
         super().__init__("vqa", name, hardware)
 
     @torch.inference_mode()
-    def answers(self, job: Job) -> list[str]:
-        asked = self.tokenizer(list(QUESTIONS), padding=True, return_tensors="pt")
+    def answers(self, jobs: list[Job]) -> list[str]:
+        asked = self.tokenizer(list(QUESTIONS) * len(jobs), padding=True, return_tensors="pt")
         asked = asked.to(self.hardware.device)
         states = self.model.text_encoder(
             input_ids=asked.input_ids,
             attention_mask=asked.attention_mask,
-            encoder_hidden_states=self.encode([_opened(job)]).expand(len(QUESTIONS), -1, -1),
+            encoder_hidden_states=self.encoded(jobs, len(QUESTIONS)),
         )[0]
         return self.generate([self.text.bos_token_id], states, max_new_tokens=20)
 

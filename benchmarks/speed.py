@@ -12,7 +12,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -22,29 +22,33 @@ import transformers
 
 from benchmarks import limit
 from benchmarks.evaluator import evaluator_seconds
+from benchmarks.internals import (
+    DEFAULT_ANSWERER,
+    DEFAULT_CAPTIONER,
+    Hardware,
+    engine_seconds,
+    load_captioner,
+    reuse_freed_memory,
+)
 from benchmarks.peers import StockAnswerer, StockCaptioner
 from benchmarks.processes import served
 from benchmarks.random_blip import write_full_size
 from benchmarks.workload import CAPTIONS, QUESTIONS, Job, jobs
 from lookhere import Client, ImageKey
 from lookhere_eval.report.table import Cell, Table
-from lookhere_services import load_captioner
-from lookhere_services.captioning.engine import CaptionEngine
-from lookhere_services.hardware import Hardware, reuse_freed_memory
-from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER
-from lookhere_services.runtime.engine import Work
-from lookhere_services.runtime.features import Features
 
-# Label, numerator, denominator, and the targets on a CPU and on an H100.
+# Label, numerator and denominator. Both sides of a row get the same images.
 _ROWS = (
-    (f"{CAPTIONS} captions an image, against stock", "stock", "ours", 2.2, 5),
-    ("The same, against crop", "crop", "ours", 25, 15),
-    ("The same, share of the limit", "limit", "engine", 0.65, 0.35),
-    ("One caption, latency against stock", "stock one", "ours one", 1.3, 4),
-    ("A follow-up on a cached image, against a first call", "ours one", "follow-up", 4, 1),
-    ("VQA, 3 questions with all maps, against stock", "stock vqa", "ours vqa", 1.3, 3),
-    ("Evaluator's throughput, share of the bare engine's", "bare", "evaluator", 0.9, 0.8),
+    (f"Latency of {CAPTIONS} captions, against stock", "stock alone", "ours alone"),
+    (f"Latency of {CAPTIONS} captions, against crop", "crop", "ours alone"),
+    ("Latency of one caption, against stock", "stock one", "ours one"),
+    ("Latency of a follow-up on a cached image, against a first call", "ours one", "follow-up"),
+    (f"Throughput of {CAPTIONS} captions an image, against stock", "stock", "ours"),
+    ("Throughput of VQA, 3 questions with all maps, against stock", "stock vqa", "ours vqa"),
+    (f"Throughput of {CAPTIONS} captions an image, against the limit", "limit", "engine"),
+    ("Throughput of the evaluator, against the bare engine", "bare", "evaluator"),
 )
+_PEER_BATCH = 8  # images; stock holds keys and values for every row, so more may not fit
 
 
 class _Contest:
@@ -57,15 +61,29 @@ class _Contest:
     def take(self, count: int) -> list[Job]:
         return list(itertools.islice(self._jobs, count))
 
-    def time(self, name: str, action: Callable[[Job], object], batch: Sequence[Job]) -> None:
-        """Several jobs run at once, as concurrent clients."""
+    def latency(self, name: str, action: Callable[[Job], object], job: Job) -> None:
+        started = time.perf_counter()
+        action(job)
+        self.times[name].append(time.perf_counter() - started)
+
+    def our_throughput(self, name: str, call: Callable[[Job], object], batch: list[Job]) -> None:
+        """A client for each image, all at once; the server forms its own batches."""
         with ThreadPoolExecutor(len(batch)) as threads:
             started = time.perf_counter()
-            if len(batch) == 1:
-                action(batch[0])
-            else:
-                list(threads.map(action, batch))
+            list(threads.map(call, batch))
             self.times[name].append((time.perf_counter() - started) / len(batch))
+
+    def peer_throughput(
+        self, name: str, run: Callable[[list[Job]], object], batch: list[Job]
+    ) -> None:
+        """The faster of image by image and in batches, which depends on the machine."""
+        seconds = []
+        for step in (1, _PEER_BATCH):
+            started = time.perf_counter()
+            for at in range(0, len(batch), step):
+                run(batch[at : at + step])
+            seconds.append(time.perf_counter() - started)
+        self.times[name].append(min(seconds) / len(batch))
 
 
 def main() -> None:
@@ -105,68 +123,60 @@ def _measure(models: dict[str, str], hardware: Hardware, rounds: int, images: in
         operations = limit.operations(stock.model.config)
         for number in range(rounds + 1):
             print(f"round {number}" if number else "warming up", file=sys.stderr)
-            batch, lone = contest.take(clients), contest.take(1)
             contest.times["limit"].append(operations / limit.multiply_rate(hardware))
-            contest.time("ours", lambda job: list(client.caption(job.jpeg, job.targets)), batch)
-            contest.time("stock", lambda job: stock.whole(job, CAPTIONS), batch[:1])
-            contest.time("stock one", lambda job: stock.whole(job, 1), lone)
-            contest.time("ours one", lambda job: client.caption(job.jpeg, job.targets[:1])[0], lone)
-            contest.time(
-                "follow-up",
-                lambda job: client.caption(ImageKey.of(job.jpeg), job.targets[1:2])[0],
-                lone,
-            )
-            contest.time("stock vqa", stock_vqa.answers, batch[:1])
-            contest.time("ours vqa", lambda job: list(client.answer(job.jpeg, QUESTIONS)), batch)
+            _round(contest, client, stock, stock_vqa, batch := contest.take(clients))
             if hardware.is_gpu:
-                contest.times["engine"].append(_bare(engine, batch))
-                contest.time("crop", stock.crops, batch[:1])
-            elif number == (rounds + 1) // 2:  # it takes most of a minute
-                contest.time("crop", stock.crops, batch[:1])
+                contest.times["engine"].append(engine_seconds(engine, batch))
+            [lone] = contest.take(1)
+            contest.latency("ours alone", lambda j: list(client.caption(j.jpeg, j.targets)), lone)
+            contest.latency("stock alone", lambda job: stock.whole([job], CAPTIONS), lone)
+            if hardware.is_gpu or number == (rounds + 1) // 2:  # most of a minute on a CPU
+                contest.latency("crop", stock.crops, lone)
             if not number:
                 contest.times.clear()
         contest.times.setdefault("engine", contest.times["ours"])
         batch = contest.take(images)
-        contest.times["bare"].append(_bare(engine, batch[: len(batch) // 2]))
+        contest.times["bare"].append(engine_seconds(engine, batch[: len(batch) // 2]))
         contest.times["evaluator"].append(evaluator_seconds(batch, captioner.address))
-        contest.times["bare"].append(_bare(engine, batch[len(batch) // 2 :]))
+        contest.times["bare"].append(engine_seconds(engine, batch[len(batch) // 2 :]))
         memory = f"{captioner.megabytes('VmHWM'):.0f} and {vqa.megabytes('VmHWM'):.0f} MB"
     seconds = {name: statistics.median(times) for name, times in contest.times.items()}
     note = (
         f"{_machine(hardware)}, {hardware.precision}, torch {torch.__version__}, transformers "
-        f"{transformers.__version__}; medians of {rounds} rounds. The job is "
+        f"{transformers.__version__}; medians of {rounds} rounds. Latency is for one image alone; "
+        f"throughput is for {clients} images at once, and the evaluator's for {images}. The job is "
         f"{operations / 1e9:.0f} GFLOP, and matrices multiply at "
         f"{operations / seconds['limit'] / 1e9:.0f} GFLOP/s. Peak memory of the captioner and the "
         f"VQA service: {memory}."
     )
-    return _table(seconds, hardware, note).markdown()
+    return _table(seconds, note).markdown()
 
 
-def _bare(engine: CaptionEngine, batch: Sequence[Job]) -> float:
-    """Seconds an image in the engine alone, in the batches that a server would form."""
-    prepared, sizes = [engine.prepare(job.jpeg) for job in batch], engine.batch_sizes
-    started = time.perf_counter()
-    for at in range(0, len(batch), sizes.run_images):
-        part = prepared[at : at + sizes.run_images]
-        groups = (
-            part[i : i + sizes.encode_images] for i in range(0, len(part), sizes.encode_images)
-        )
-        encoded = [
-            Features(values, (640, 480)) for each in groups for values in engine.encode(each)
-        ]
-        engine.run([Work(f, job.targets) for f, job in zip(encoded, batch[at:], strict=False)])
-    return (time.perf_counter() - started) / len(batch)
+def _round(
+    contest: _Contest,
+    client: Client,
+    stock: StockCaptioner,
+    stock_vqa: StockAnswerer,
+    batch: list[Job],
+) -> None:
+    contest.our_throughput("ours", lambda job: list(client.caption(job.jpeg, job.targets)), batch)
+    contest.peer_throughput("stock", lambda part: stock.whole(part, CAPTIONS), batch)
+    contest.our_throughput("ours vqa", lambda job: list(client.answer(job.jpeg, QUESTIONS)), batch)
+    contest.peer_throughput("stock vqa", stock_vqa.answers, batch)
+    [lone] = contest.take(1)
+    contest.latency("stock one", lambda job: stock.whole([job], 1), lone)
+    contest.latency("ours one", lambda job: client.caption(job.jpeg, job.targets[:1])[0], lone)
+    contest.latency(
+        "follow-up", lambda job: client.caption(ImageKey.of(job.jpeg), job.targets[1:2])[0], lone
+    )
 
 
-def _table(seconds: dict[str, float], hardware: Hardware, note: str) -> Table:
+def _table(seconds: dict[str, float], note: str) -> Table:
     rows = []
-    for label, theirs, ours, *targets in _ROWS:
-        ratio, target = seconds[theirs] / seconds[ours], targets[hardware.is_gpu]
-        style = "{:.0%}" if target < 1 else "{:.3g}x"
+    for label, theirs, ours in _ROWS:
         times = f"{seconds[theirs]:.3g} / {seconds[ours]:.3g}"
-        met = "yes" if ratio >= target else "no"
-        rows.append([*map(Cell, (label, times, style.format(ratio), style.format(target), met))])
-    return Table("Speed", note, ["Through gRPC", "Seconds", "Ratio", "Target", "Met"], rows)
+        rows.append([*map(Cell, (label, times, f"{seconds[theirs] / seconds[ours]:.3g}x"))])
+    return Table("Speed", note, ["Through gRPC", "Seconds an image, theirs / ours", "Ratio"], rows)
 
 
 def _machine(hardware: Hardware) -> str:

@@ -26,9 +26,9 @@ class Job:
 
     @property
     def targets(self) -> list[Target]:
-        """Under the default policy, with no caption allowed to end early."""
+        """Exactly `STEPS` steps each: the policy is pinned, and no caption may end early."""
         decoding = Decoding(max_tokens=STEPS, min_tokens=STEPS)
-        return [Target(box, decoding=decoding) for box in self.boxes]
+        return [Target(box, policy="tapered-4", decoding=decoding) for box in self.boxes]
 
 
 def jobs() -> Iterator[Job]:
