@@ -12,20 +12,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kind.add_argument("--questions", action="store_true", help="a line per question, not per box")
     kind.add_argument("--masks", action="store_true", help="point with segmentations, not boxes")
     steering.add_level(parser)
+    parser.set_defaults(level=None)  # left out, it is the recorded one on resuming
     bulk.add_arguments(parser)
     steering.add_arguments(parser)
+    steering.add_naming_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lookhere_eval.jobs.annotate import Annotator, Unit, annotate, check_inputs
+    from lookhere_eval.jobs.annotate import Options, annotate, plan
 
     like, dataset = steering.template(arguments), bulk.dataset(arguments)
-    unit: Unit = "regions" if dataset.has_instances or arguments.masks else "images"
-    if arguments.questions or (unit == "images" and any(s.questions for s in dataset.samples)):
-        unit = "questions"
-    annotator = Annotator(unit, like, arguments.masks, arguments.level)
-    samples = check_inputs(annotator, dataset, arguments.limit)
-    with bulk.services(arguments, vqa=unit == "questions") as (addresses, spread):
+    options = Options(like, arguments.questions, arguments.masks, arguments.level, arguments.limit)
+    annotator, samples = plan(dataset, arguments.out, options)
+    with bulk.connections(arguments, vqa=annotator.unit == "questions") as (addresses, spread):
         count = annotate(annotator, dataset, samples, arguments.out, addresses, spread)
     earlier = f" ({count.earlier} lines were already there)" if count.earlier else ""
     print(

@@ -41,7 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     backends.add_arguments(parser)
     ray = parser.add_argument_group("Ray")
     add_setting(ray, "--ray", "join this cluster, not a private local one", metavar="ADDRESS")
-    ray.add_argument("--workers", type=whole(1), default=2, help="Ray actors (default 2)")
+    ray.add_argument(
+        "--workers", type=whole(0), default=2, help="Ray actors (default 2); 0 runs without Ray"
+    )
     ray.add_argument("--batch-size", type=whole(1), help="images a batch (default 2; GPU 8)")
     ray.add_argument(
         "--patience",
@@ -62,10 +64,12 @@ def dataset(arguments: argparse.Namespace) -> "Dataset":
 
 
 @contextmanager
-def services(arguments: argparse.Namespace, vqa: bool) -> Iterator[tuple["Addresses", "Spread"]]:
+def connections(arguments: argparse.Namespace, vqa: bool) -> Iterator[tuple["Addresses", "Spread"]]:
     from lookhere_eval.jobs.client import Addresses
     from lookhere_eval.jobs.fan_out import Spread
 
+    if arguments.ray and not arguments.workers:
+        raise InvalidInput("workers", "is 0, which leaves the cluster of --ray unused")
     roles = [backends.CAPTIONER, *([backends.VQA] if vqa else [])]
     if arguments.ray and (missing := [f"--{r}" for r in roles if not getattr(arguments, r)]):
         raise InvalidInput("ray", f"give {' and '.join(missing)}: addresses its workers can reach")

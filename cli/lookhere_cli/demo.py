@@ -44,6 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_captions(folder: Path) -> None:
+    from lookhere.results import SURE
     from lookhere_eval.records import STEERED, UNFORCED, RunFolder
 
     run = RunFolder(folder)
@@ -52,7 +53,11 @@ def _print_captions(folder: Path) -> None:
     for image in run.images():
         print(f"{image.image['file']}: {image.text(UNFORCED)}")
         for box in image.by_kind["box"]:
-            print(f"  box on the {box['category']}: {image.text(STEERED, policy, box['id'])}")
+            record = image.caption(STEERED, policy, box["id"]) or {}
+            confidence, how_sure = record.get("name_confidence"), ""
+            if confidence is not None:
+                how_sure = f" [{confidence:.2f}{', unsure' if confidence < SURE else ''}]"
+            print(f"  box on the {box['category']}: {record.get('text')}{how_sure}")
         for question in image.by_kind["question"]:
             caption = image.text(STEERED, policy, question["id"], level)
             print(f"  {question['text']} ({question['prediction']}): {caption}")

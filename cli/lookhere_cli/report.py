@@ -23,9 +23,9 @@ def show(folder: Path, compare_with: Path | None = None) -> int:
 
     report = write_report(folder, compare_with)
     print(report.text())
-    for error in report.scores.errors[:3]:
+    for error in report.scored.errors[:3]:
         logger.warning("Left out of image %s: %s", error["image_id"], error["error"])
-    sources = sorted(report.scores.features.items())
+    sources = sorted(report.scored.features.items())
     logger.info("Image features: %s", ", ".join(f"{name} {count}" for name, count in sources))
     logger.info("Report: %s", folder / "report.html")
-    return 0 if report.scores.counts["caption"] or not report.scores.errors else 2
+    return 0 if report.scored.counts["caption"] or not report.scored.errors else 2

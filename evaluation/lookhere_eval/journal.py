@@ -1,4 +1,4 @@
-"""An append-only JSONL file that survives a kill, and the manifest that says what it is for."""
+"""An append-only JSONL file that survives a kill."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from lookhere.errors import InvalidInput
-from lookhere.stored_files import check_unchanged, open_alone, read_versioned, write_atomically
+from lookhere.stored_files import open_alone
 
-Record = dict[str, Any]
+Record = dict[str, Any]  # one line of a journal
+Manifest = dict[str, Any]  # what its lines were made under
 
 
 class Journal:
@@ -17,16 +18,6 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file = open_alone(path)
-
-    def claim(self, manifest_path: Path, manifest: Record) -> None:
-        """Start under `manifest`, or check that what is already written was made under it."""
-        if self.path.stat().st_size == 0:
-            write_atomically(manifest_path, json.dumps(manifest, indent=2) + "\n")
-            return
-        if not manifest_path.exists():
-            raise InvalidInput("out", f"{self.path} exists with no {manifest_path.name}; move it")
-        stored = read_versioned(manifest_path, manifest["format_version"])
-        check_unchanged(self.path, stored, manifest, ("settings", "data", "models"))
 
     def truncate(self, size: int) -> None:
         self._file.truncate(size)

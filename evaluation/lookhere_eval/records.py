@@ -16,18 +16,14 @@ from lookhere.datasets.samples import Id, id_text
 from lookhere.errors import InvalidInput
 from lookhere.results import Caption
 from lookhere.stored_files import read_versioned
-from lookhere_eval.journal import Record, read_lines
+from lookhere_eval.journal import Manifest, Record, read_lines
 
 FORMAT_VERSION = 1
 
-# What steered a caption.
-UNFORCED, UNIFORM, STEERED, CROP, CROP_MARGIN = (
-    "unforced",
-    "uniform",
-    "steered",
-    "crop",
-    "crop-margin",
-)
+# What steered a caption. "steered" is a box, or a question's map.
+UNFORCED, UNIFORM, STEERED = "unforced", "uniform", "steered"
+CROP, CROP_MARGIN = "crop", "crop-margin"
+MASK, POINT, ZOOMED, IN_ORDER = "mask", "point", "zoomed", "in-order"
 
 
 @dataclass
@@ -45,29 +41,29 @@ class ImageRecords:
     def add(self, record: Record) -> None:
         self.by_kind[record["kind"]].append(record)
         if record["kind"] == "caption":
-            subject = None if record.get("id") is None else id_text(record["id"])
+            item = None if record.get("id") is None else id_text(record["id"])
             how = record["condition"], record.get("policy"), record.get("level")
-            self._captions[subject, *how] = record
+            self._captions[item, *how] = record
 
     def caption(
         self,
         condition: str,
         policy: str | None = None,
-        subject: Id | None = None,
+        item: Id | None = None,
         level: str | None = None,
     ) -> Record | None:
-        """`subject` is a box's id, or with `level` a question's."""
-        key = None if subject is None else id_text(subject)
+        """`item` is a box's id, or with `level` a question's."""
+        key = None if item is None else id_text(item)
         return self._captions.get((key, condition, policy, level))
 
     def text(
         self,
         condition: str,
         policy: str | None = None,
-        subject: Id | None = None,
+        item: Id | None = None,
         level: str | None = None,
     ) -> str | None:
-        record = self.caption(condition, policy, subject, level)
+        record = self.caption(condition, policy, item, level)
         return None if record is None else str(record["text"])
 
 
@@ -91,7 +87,7 @@ class RunFolder:
     def report_path(self) -> Path:
         return self.path / "report.html"
 
-    def manifest(self) -> Record:
+    def manifest(self) -> Manifest:
         for path in (self.manifest_path, self.records_path):
             if not path.is_file():
                 raise InvalidInput("run", f"{self.path} is no run folder: it has no {path.name}")

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from lookhere.datasets.json_file import read_json
 from lookhere.errors import InvalidInput
 
 
@@ -41,7 +40,12 @@ def open_alone(path: Path) -> BinaryIO:
 
 
 def read_versioned(path: Path, newest_version: int) -> dict[str, Any]:
-    content, _ = read_json(path)
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise InvalidInput(str(path), f"cannot be read: {error.strerror}") from error
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(str(path), f"is not valid JSON: {error}") from error
     version = content.get("format_version") if isinstance(content, dict) else None
     if not isinstance(version, int):
         raise InvalidInput(str(path), "was not written by lookhere: it has no format_version")
@@ -65,8 +69,7 @@ def check_unchanged(
 
 def _changes(name: str, before: Any, now: Any) -> Iterator[str]:
     if isinstance(before, Mapping) and isinstance(now, Mapping):
-        # A model may move to another folder or machine; its revision says whether it changed.
-        for key in sorted((before.keys() | now.keys()) - {"name", "device"}):
+        for key in sorted(before.keys() | now.keys()):
             yield from _changes(f"{name}.{key}", before.get(key), now.get(key))
     elif before != now:
         yield f"{name} was {json.dumps(before)[:80]} and is now {json.dumps(now)[:80]}"

@@ -54,18 +54,9 @@ def _records(run):
 def unbroken(long_dataset, address, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
     with hosted(captioner="examples.colour_captioner:ColourCaptioner") as at:
-        lookhere(
-            "evaluate",
-            long_dataset,
-            "--out",
-            out,
-            "--crops",
-            0,
-            "--captioner",
-            at,
-            "--vqa",
-            address,
-        )
+        # Without Ray, so that the runs on it are held to a result made another way.
+        flags = ("--crops", 0, "--workers", 0, "--captioner", at, "--vqa", address)
+        lookhere("evaluate", long_dataset, "--out", out, *flags)
     return out
 
 

@@ -1,5 +1,8 @@
+import re
+
 import pytest
 
+from lookhere.results import SURE
 from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER
 from tests.support.needs import need_weights
 from tests.support.processes import lookhere
@@ -15,4 +18,7 @@ def test_the_demo_steers_real_captions_and_writes_a_report(tmp_path):
     for name in ("flag", "helmet", "spoon"):
         [line] = [line for line in lines if f"box on the {name}:" in line]
         assert name in line.partition(":")[2]
+    for line in (line for line in lines if "box on the" in line):
+        confidence, mark = re.search(r" \[([01]\.\d\d)(, unsure)?\]$", line).groups()
+        assert float(confidence) <= SURE if mark else float(confidence) >= SURE
     assert "Successes" in (tmp_path / "report.html").read_text()

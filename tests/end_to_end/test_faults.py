@@ -70,7 +70,7 @@ def test_a_service_restarted_with_other_weights(runs, gate, captioner):
         with served("captioner", "--model", "tests.support.backends:Retrained", *port):
             assert "replied with model revision retrained" in driver.finish(expect=1)
     gate.allow()
-    lookhere(*runs.words(captioner))
+    lookhere(*runs.words(captioner, "--workers", 0))
     runs.assert_as_if_unbroken()
 
 
@@ -89,12 +89,14 @@ def test_a_service_that_never_comes_back(runs, gate, captioner):
         served("captioner", "--model", gate.model) as doomed,
         runs.start_and_hold(doomed.address, "--patience", 1) as driver,
     ):
-        written = runs.size
         doomed.process.kill()
         assert f"cannot reach {doomed.address}" in driver.finish(expect=1)
-    assert runs.size >= written
+    # What was finished is kept, and the images in flight are not written off as errors.
+    kinds = [record["kind"] for record in read_jsonl(runs.out / "records.jsonl")]
+    assert 0 < kinds.count("image") < 30
+    assert (kinds[-1], "error" in kinds) == ("image", False)
     gate.allow()
-    lookhere(*runs.words(captioner))
+    lookhere(*runs.words(captioner, "--workers", 0))
     runs.assert_as_if_unbroken()
 
 
@@ -111,7 +113,7 @@ def test_a_killed_driver_and_a_torn_line(runs, captioner):
     # A server of its own, as the first may yet run calls that the dead driver left in its queue.
     with served("captioner", "--model", runs.gate.model) as second:
         warm_up = runs.gate.calls_to(second.process)
-        lookhere(*runs.words(second.address))
+        lookhere(*runs.words(second.address, "--workers", 0))
         assert runs.gate.calls_to(second.process) - warm_up == 30 - whole_lines.count('"file":')
     runs.assert_as_if_unbroken()
 
@@ -122,7 +124,7 @@ def test_a_full_disk(runs, captioner):
         driver.process.rlimit(resource.RLIMIT_FSIZE, (runs.size + 100,) * 2)
         runs.gate.allow()
         assert "run again to resume" in driver.finish(expect=2)
-    lookhere(*runs.words(captioner))
+    lookhere(*runs.words(captioner, "--workers", 0))
     runs.assert_as_if_unbroken()
 
 
@@ -155,7 +157,9 @@ def test_annotate_resumes_after_a_kill(long_dataset, gate, captioner, tmp_path):
         driver.wait_for(lambda: gate.is_holding and out.stat().st_size, "some lines")
     os.truncate(out, out.stat().st_size - 5)
     gate.allow()
-    assert lookhere(*words).stdout.startswith("90 regions = 90 captioned + 0 errors")
+    assert lookhere(*words, "--workers", 0).stdout.startswith(
+        "90 regions = 90 captioned + 0 errors"
+    )
     expected = [10 * image + kind for image in range(1, 31) for kind in (1, 2, 3)]
     assert sorted(line["annotation_id"] for line in read_jsonl(out)) == expected
 

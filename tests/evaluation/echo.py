@@ -20,8 +20,9 @@ class Echo:
 
     def text(self, target):
         said = [type(region).__name__ for region in target.regions]
-        said += [target.policy or self.info().default_policy] if said else []
-        said += [getattr(target.steering, name) for name in STEERING]
+        if said:
+            said += [target.policy or self.info().default_policy]
+            said += [getattr(target.steering, name) for name in STEERING]
         said += [getattr(target.decoding, name) for name in DECODING]
         return " ".join(f"{each:g}" if isinstance(each, float) else str(each) for each in said)
 

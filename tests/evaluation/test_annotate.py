@@ -1,9 +1,8 @@
 from lookhere import Box, Mask, Target
 from tests.support.data import png, read_jsonl, write_json
-from tests.support.processes import lookhere
 
 
-def test_every_region_gets_one_line_with_its_ids_unchanged(tmp_path, address, captioner):
+def test_every_region_gets_one_line_with_its_ids_unchanged(job, tmp_path, address, captioner):
     (tmp_path / "a.png").write_bytes(png())
     (tmp_path / "broken.png").write_bytes(png()[:70])
     box, runs = [10, 10, 600, 60], {"size": [2, 3], "counts": [1, 2, 3]}
@@ -17,16 +16,8 @@ def test_every_region_gets_one_line_with_its_ids_unchanged(tmp_path, address, ca
     names = {"img_7": "a.png", 8: "broken.png", 9: "absent.png"}
     images = [{"id": key, "file_name": name} for key, name in names.items()]
     write_json(tmp_path / "instances.json", {"images": images, "annotations": regions})
-    command = (
-        "annotate",
-        tmp_path,
-        "--out",
-        tmp_path / "out.jsonl",
-        "--masks",
-        "--captioner",
-        address,
-    )
-    assert lookhere(*command).stdout.startswith("7 regions = 3 captioned + 4 errors")
+    command = ("annotate", tmp_path, tmp_path / "out.jsonl", address, "--masks")
+    assert job(*command).startswith("7 regions = 3 captioned + 4 errors")
     lines = read_jsonl(tmp_path / "out.jsonl")
     assert [(e["image_id"], e["annotation_id"]) for e in lines] == [
         (e["image_id"], e["id"]) for e in regions
@@ -42,19 +33,34 @@ def test_every_region_gets_one_line_with_its_ids_unchanged(tmp_path, address, ca
         lines[3:], ("box.height", "damaged", "absent.png", "not among"), strict=True
     ):
         assert cause in line["error"]
-    assert "7 lines were already there" in lookhere(*command).stdout
+    assert "7 lines were already there" in job(*command)
     assert read_jsonl(tmp_path / "out.jsonl") == lines
 
 
-def test_questions_from_a_spreadsheet(tmp_path, address, captioner, answerer):
+def test_lines_hold_what_came_in_and_what_naming_adds(job, tmp_path, later):
+    rows = ["image,x,y,width,height,category", "b/1.png,1,2,nan,4,"]
+    rows += ["a/1.png,1,2,300,4,=cat"] * 256  # as many as a request holds
+    (tmp_path / "boxes.csv").write_text("\n".join(rows))
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "1.png").write_bytes(png())
+    flags = ("--zoom", "--distinct", "--labels", "cow,dog")
+    job("annotate", tmp_path / "boxes.csv", tmp_path / "o.jsonl", later, *flags)
+    bad, *lines = read_jsonl(tmp_path / "o.jsonl")
+    assert (bad["file"], bad["category"], "error" in bad) == ("b/1.png", None, True)
+    assert "NaN" not in (tmp_path / "o.jsonl").read_text()
+    expected = {"file": "a/1.png", "bbox": [1, 2, 300, 4], "category": "=cat", "name": "ball"}
+    expected |= {"name_confidence": 0.75, "zoomed": True, "label": "cow", "note": "one of 256"}
+    assert [{key: line[key] for key in expected} for line in lines] == [expected] * 256
+
+
+def test_questions_from_a_spreadsheet(job, tmp_path, address, captioner, answerer):
     (tmp_path / "a.png").write_bytes(png())
     (tmp_path / "asked.csv").write_text(
         "Image;Question\r\na.png;what is this\r\na.png;\r\n", "utf-8-sig"
     )
     out = tmp_path / "out.jsonl"
-    lookhere(
-        "annotate", tmp_path / "asked.csv", "--out", out, "--captioner", address, "--vqa", address
-    )
+    job("annotate", tmp_path / "asked.csv", out, address)
     good, empty = read_jsonl(out)
     [answer] = answerer.answer(png(), "what is this")
     assert (good["question_id"], good["answer"]) == (1, answer.text)
@@ -62,23 +68,13 @@ def test_questions_from_a_spreadsheet(tmp_path, address, captioner, answerer):
     assert "empty" in empty["error"]
 
 
-def test_a_plain_folder_of_images(dataset, tmp_path, address, captioner):
-    lookhere(
-        "annotate",
-        dataset / "images",
-        "--out",
-        tmp_path / "o.jsonl",
-        "--captioner",
-        address,
-        "--limit",
-        2,
-    )
+def test_a_plain_folder_of_images(job, dataset, tmp_path, address, captioner):
+    job("annotate", dataset / "images", tmp_path / "o.jsonl", address, "--limit", 2)
     found = [(line["image_id"], line["caption"]) for line in read_jsonl(tmp_path / "o.jsonl")]
     assert found == [(f"{n}.png", captioner.caption(png(n))[0].text) for n in (1, 2)]
 
 
-def test_a_file_that_is_not_ours_is_left_alone(dataset, tmp_path, address):
+def test_a_file_that_is_not_ours_is_left_alone(job, dataset, tmp_path, address):
     (out := tmp_path / "notes.jsonl").write_text("precious")
-    done = lookhere("annotate", dataset, "--out", out, "--captioner", address, expect=2)
-    assert "move it" in done.stderr
+    assert "move it" in job("annotate", dataset, out, address, expect=2)
     assert out.read_text() == "precious"

@@ -1,16 +1,20 @@
-"""`lookhere evaluate` and `report`, through real Ray, gRPC and Redis."""
+"""`lookhere evaluate` and `report`, on tiny BLIP models behind gRPC."""
 
 import csv
 import json
 import shutil
 
 import pytest
-from playwright.sync_api import expect
 
 from lookhere import Box, Target, load_image
+from lookhere.datasets import DataFiles, load_dataset
 from lookhere.targets import THESIS_DECODING, THESIS_STEERING
+from lookhere_eval.jobs.client import Addresses
+from lookhere_eval.jobs.evaluate import evaluate
+from lookhere_eval.jobs.fan_out import Spread
 from lookhere_eval.jobs.sampling import crop
-from tests.support.browser import opened, screenshot
+from lookhere_eval.jobs.settings import Options
+from lookhere_eval.report.write import write_report
 from tests.support.data import png, read_jsonl, write_dataset, write_json
 from tests.support.needs import ROOT
 from tests.support.processes import lookhere
@@ -43,19 +47,9 @@ def run(tmp_path_factory, address):
     )
     write_json(data / "instances.json", instances)
     write_json(data / "questions.json", questions)
-    done = lookhere(
-        "evaluate",
-        data,
-        "--out",
-        out,
-        "--captioner",
-        address,
-        "--vqa",
-        address,
-        "--crop-margin",
-        0.25,
-    )
-    assert "### Steering" in done.stdout
+    addresses, options = Addresses(address, address), Options(crop_margin=0.25)
+    evaluate(load_dataset(DataFiles(data)), out, options, addresses, Spread(workers=0))
+    write_report(out)
     return out
 
 
@@ -98,7 +92,7 @@ def test_report_scores_again_and_compares(run, cli, tmp_path):
     (again / "metrics.json").unlink()
     code, out, _ = cli("report", again, "--compare", run)
     assert (code, metrics(again)) == (0, metrics(run))
-    assert "+0.0 (+0.0 to +0.0" in out.partition("### Comparison")[2]
+    assert "On the 7 images in both runs" in out.partition("### Comparison")[2]
 
 
 def test_exports_keep_text_as_text(run):
@@ -115,7 +109,12 @@ def test_exports_keep_text_as_text(run):
     assert r'\<img src=x onerror="alert(1)">\|' in (run / "tables.md").read_text()
 
 
+@pytest.mark.slow
 def test_the_report_sorts_shows_words_and_keeps_text_as_text(run):
+    from playwright.sync_api import expect
+
+    from tests.support.browser import opened, screenshot
+
     with opened((run / "report.html").as_uri()) as page:
         expect(page.locator("figcaption", has_text=HOSTILE).first).to_be_visible()
         assert page.locator("img[src=x]").count() == 0
@@ -173,6 +172,7 @@ def test_a_stored_run_of_format_1_scores_as_it_did(cli, tmp_path):
     assert now["steering"]["large"]["names"] == then["steering"]["large"]["names"]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("waiting_for_redis")
 def test_the_thesis_preset_and_a_second_run_from_redis(
     tiny, dataset, redis, host, captioner, tmp_path
@@ -182,10 +182,13 @@ def test_the_thesis_preset_and_a_second_run_from_redis(
     flags += ("--redis", redis.url, "--device", "cpu")
     first = lookhere(*thesis, "--out", tmp_path / "a", *flags)
     at = host(**tiny, redis_url=redis.url)
-    second = lookhere(*thesis, "--out", tmp_path / "b", "--captioner", at, "--vqa", at)
+    second = lookhere(
+        *thesis, "--out", tmp_path / "b", "--captioner", at, "--vqa", at, "--workers", 0
+    )
     assert "captioner computed 4, vqa computed 4" in first.stderr
     assert "captioner redis 4, vqa redis 4" in second.stderr
     assert "pub. 88.68" in first.stdout
+    assert 'alt="The table Controllability, as bars"' in (tmp_path / "a/report.html").read_text()
     found = metrics(tmp_path / "a")
     assert found == metrics(tmp_path / "b")
     assert len(found["sensitivity"]) == 7

@@ -1,33 +1,37 @@
 """Bulk captioning: one JSONL line for each region, question or image of a data set."""
 
+import json
 import logging
-from collections.abc import Sequence
-from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
-
-from tqdm import tqdm
 
 from lookhere.datasets import Annotation, Dataset, Sample
 from lookhere.datasets.coco import segmentation_mask
 from lookhere.datasets.samples import id_text
 from lookhere.errors import InvalidInput
+from lookhere.formats import line_fields
 from lookhere.queries import Query
 from lookhere.regions import Region, Size
-from lookhere.results import DEFAULT_LEVEL, Caption
-from lookhere.targets import Target
-from lookhere_eval.jobs import resuming as inputs
-from lookhere_eval.jobs.client import Addresses, BulkClient
+from lookhere.results import DEFAULT_LEVEL, Caption, ModelInfo
+from lookhere.targets import Decoding, Steering, Target
+from lookhere_eval.jobs import resuming
+from lookhere_eval.jobs.client import Addresses, BulkClient, check_supported
 from lookhere_eval.jobs.fan_out import Spread, fan_out
-from lookhere_eval.jobs.settings import check_supported
-from lookhere_eval.journal import Journal, Record, read_lines
+from lookhere_eval.jobs.sampling import usable_box
+from lookhere_eval.journal import Journal, Manifest, Record, read_lines
 
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 
 Unit = Literal["regions", "questions", "images"]
+
+# Format 1 holds the last three, which are always empty.
+_TARGET_SETTINGS = ("policy", "zoom", "distinct", "labels", "regions", "avoid", "return_attention")
 
 
 @dataclass(frozen=True)
@@ -41,16 +45,37 @@ class Count:
 
 
 @dataclass(frozen=True)
+class Options:
+    """What a user states. The rest is as recorded on resuming, and else the default."""
+
+    like: Target = field(default_factory=Target)
+    questions: bool = False
+    masks: bool = False
+    level: str | None = None
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
 class Annotator:
-    """A job for `fan_out`. `like` has the policy and the options of every caption."""
+    """A task for `fan_out`. `like` has the policy and the options of every caption."""
 
     unit: Unit
     like: Target
     masks: bool = False  # point with a region's segmentation, where it has one
     level: str = DEFAULT_LEVEL
+    repeats_input: bool = True  # lines have the file, box and category that came in
+    folder: Path | None = None  # what `file` is relative to; unset, it is the bare name
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in ("unit", "masks", "level", "repeats_input")},
+            **{name: getattr(self.like, name) for name in _TARGET_SETTINGS},
+            "steering": asdict(self.like.steering),
+            "decoding": asdict(self.like.decoding),
+        }
 
     def ids(self, sample: Sample) -> list[Record]:
-        """The start of each of a sample's lines."""
+        """What tells each of a sample's lines from the others."""
         image = {"image_id": sample.id}
         if self.unit == "regions":
             return [{**image, "annotation_id": each.id} for each in sample.annotations]
@@ -59,27 +84,45 @@ class Annotator:
         return [image]
 
     def failed(self, sample: Sample, error: InvalidInput) -> list[Record]:
-        return [{**line, "error": str(error)} for line in self.ids(sample)]
+        return [{**line, "error": str(error)} for line in self._started(sample)]
 
     def __call__(
-        self, sample: Sample, image: bytes, size: Size, services: BulkClient
+        self, sample: Sample, image: bytes, size: Size, client: BulkClient
     ) -> list[Record]:
-        lines = self.ids(sample)
+        lines = self._started(sample)
         unforced = Target(decoding=self.like.decoding)
         if self.unit == "images":
-            return [lines[0] | _described(services.caption(image, [unforced]).results[0])]
+            return [lines[0] | line_fields(client.caption(image, [unforced]).results[0])]
         if self.unit == "regions":
             pointed = self._regions(lines, sample.annotations, size)
         else:
-            pointed = self._answers(lines, sample, image, services)
+            pointed = self._answers(lines, sample, image, client)
         if pointed:
             targets = [replace(self.like, regions=(region,)) for _, region in pointed]
-            plain, *results = services.caption(image, [unforced, *targets]).results
+            # Last, so that it cannot push a region into another request.
+            *results, plain = client.caption(image, [*targets, unforced]).results
             for (line, _), result in zip(pointed, results, strict=True):
-                line |= _described(result)
+                described = line_fields(result)
+                if "note" in line and "note" in described:
+                    described["note"] = f"{line['note']}; {described['note']}"
+                line |= described
                 if isinstance(result, Caption) and isinstance(plain, Caption):
                     line["same_as_unforced"] = result.text == plain.text
         return lines
+
+    def _started(self, sample: Sample) -> list[Record]:
+        lines = self.ids(sample)
+        if not self.repeats_input:
+            return lines
+        file = sample.path.name
+        if self.folder and (path := Path(os.path.abspath(sample.path))).is_relative_to(self.folder):
+            file = path.relative_to(self.folder).as_posix()
+        if self.unit != "regions":
+            return [line | {"file": file} for line in lines]
+        return [
+            line | {"file": file, "bbox": _as_json(each.bbox), "category": each.category}
+            for line, each in zip(lines, sample.annotations, strict=True)
+        ]
 
     def _regions(
         self, lines: list[Record], annotations: Sequence[Annotation], size: Size
@@ -94,14 +137,14 @@ class Annotator:
                 except InvalidInput as error:
                     line["note"] = f"fell back to the box ({error})"
             try:
-                pointed.append((line, annotation.box().clipped(size)))
+                pointed.append((line, usable_box(annotation, size).clipped(size)))
                 line["region"] = "box"
             except InvalidInput as error:
                 line["error"] = str(error)
         return pointed
 
     def _answers(
-        self, lines: list[Record], sample: Sample, image: bytes, services: BulkClient
+        self, lines: list[Record], sample: Sample, image: bytes, client: BulkClient
     ) -> list[tuple[Record, Region]]:
         asked = []
         for line, question in zip(lines, sample.questions, strict=True):
@@ -109,7 +152,7 @@ class Annotator:
                 asked.append((line, Query(question.text, alternatives=0)))
             except InvalidInput as error:
                 line["error"] = str(error)
-        results = services.answer(image, [query for _, query in asked]).results if asked else ()
+        results = client.answer(image, [query for _, query in asked]).results if asked else ()
         pointed: list[tuple[Record, Region]] = []
         for (line, _), result in zip(asked, results, strict=True):
             if isinstance(result, InvalidInput):
@@ -120,25 +163,60 @@ class Annotator:
         return pointed
 
 
-def check_inputs(annotator: Annotator, dataset: Dataset, limit: int | None) -> list[Sample]:
-    """The samples that will get lines. Logs what is already known to fail."""
-    samples = [sample for sample in dataset.samples[:limit] if annotator.ids(sample)]
+def plan(dataset: Dataset, out: Path, options: Options) -> tuple[Annotator, list[Sample]]:
+    """What to do, and the samples that will get lines. It needs no model."""
+    earlier = _earlier(out)
+    annotator = _annotator(dataset, options, earlier["settings"] if earlier else {})
+    samples = [sample for sample in dataset.samples[: options.limit] if annotator.ids(sample)]
+    if earlier and options.limit is None and len(samples) > earlier["data"]["images"]:
+        samples = samples[: earlier["data"]["images"]]
+        if earlier["data"].get("annotations_hash") == dataset.digest:
+            resuming.warn_of_limit(len(samples))
+    _check_inputs(annotator, samples)
+    return annotator, samples
+
+
+def _annotator(dataset: Dataset, options: Options, recorded: Mapping[str, Any]) -> Annotator:
+    unit: Unit = "regions" if dataset.has_instances or options.masks else "images"
+    if options.questions or (unit == "images" and any(s.questions for s in dataset.samples)):
+        unit = "questions"
+    like = options.like
+    if recorded:
+        like = replace(
+            like,
+            policy=like.policy or recorded.get("policy"),
+            steering=like.steering.over(resuming.recorded_group(Steering, recorded["steering"])),
+            decoding=like.decoding.over(resuming.recorded_group(Decoding, recorded["decoding"])),
+            zoom=like.zoom or recorded["zoom"],
+            distinct=like.distinct or recorded["distinct"],
+            labels=like.labels or tuple(recorded["labels"]),
+        )
+    folders = {os.path.abspath(each.path.parent) for each in dataset.samples if not each.problem}
+    return Annotator(
+        unit if options.questions or options.masks else recorded.get("unit", unit),
+        like,
+        options.masks or recorded.get("masks", False),
+        options.level or recorded.get("level", DEFAULT_LEVEL),
+        recorded.get("repeats_input", True),
+        Path(os.path.commonpath(list(folders))) if folders else None,
+    )
+
+
+def _check_inputs(annotator: Annotator, samples: Sequence[Sample]) -> None:
+    """Logs what is already known to fail."""
     if not samples:
         raise InvalidInput("data", f"has no {annotator.unit}")
-    if missing := inputs.check_images(samples):
+    if missing := resuming.check_images(samples):
         logger.warning("%d images are missing, such as %s", len(missing), missing[0].path)
     problems = []
     for sample in samples if annotator.unit == "regions" else ():
         for annotation in sample.annotations:
             try:
-                box = annotation.box()
-                if sample.size:
-                    box.clipped(sample.size)
+                usable_box(annotation, sample.size)
             except InvalidInput as error:
                 problems.append(f"{annotation.id!r} of image {sample.id!r} ({error})")
     if problems:
         logger.warning("%d regions have no usable box, such as %s", len(problems), problems[0])
-    return samples
 
 
 def annotate(
@@ -150,51 +228,70 @@ def annotate(
     spread: Spread,
 ) -> Count:
     """Append to `out` the lines that it lacks. Its settings are kept in a file beside it."""
-    with closing(BulkClient(addresses)) as services:
-        models = services.models()
-    policy = str(annotator.like.policy or models["captioner"].default_policy)
-    check_supported(policy, models["captioner"])
-    if "vqa" in models and annotator.level not in models["vqa"].levels:
-        raise InvalidInput("level", f"the VQA model has only {', '.join(models['vqa'].levels)}")
-    settings = {**asdict(annotator), "like": {**asdict(annotator.like), "policy": policy}}
-    settings |= settings.pop("like")
-    manifest = inputs.manifest(FORMAT_VERSION, settings, dataset, samples, models)
     total = sum(len(annotator.ids(sample)) for sample in samples)
+    with closing(BulkClient(addresses)) as client:
+        served = client.models()
+    annotator = _for_models(annotator, served)
     with Journal(out) as journal:
-        journal.claim(out.with_name(f"{out.name}.manifest.json"), manifest)
+        earlier = _earlier(out)
+        models = resuming.as_recorded(served, earlier)
+        settings = annotator.settings()
+        manifest = resuming.new_manifest(FORMAT_VERSION, settings, dataset, samples, models)
+        resuming.claim(journal, _manifest_path(out), manifest, earlier)
         failed, end = {}, 0
         for line, end in read_lines(out):  # noqa: B007 - the last offset is where to go on
             failed[_identity(line)] = "error" in line
         journal.truncate(end)
-        earlier = len(failed)
-        remaining = [
+        done = len(failed)
+
+        def write(lines: list[Record]) -> int:
+            new = [line for line in lines if _identity(line) not in failed]
+            journal.append(new)
+            failed.update({_identity(line): "error" in line for line in new})
+            return len(new)
+
+        if remaining := [
             sample
             for sample in samples
             if any(_identity(line) not in failed for line in annotator.ids(sample))
-        ]
-        with (
-            tqdm(total=total, initial=earlier, unit="line", smoothing=0) as progress,
-            closing(fan_out(annotator, remaining, addresses, spread, models)) as results,
-        ):
-            for lines in results if remaining else ():
-                new = [line for line in lines if _identity(line) not in failed]
-                journal.append(new)
-                failed |= {_identity(line): "error" in line for line in new}
-                progress.update(len(new))
+        ]:
+            results = fan_out(annotator, remaining, addresses, spread, models)
+            resuming.write_the_rest(results, write, done, total, "line")
     errors = sum(failed.values())
-    return Count(total, len(failed) - errors, errors, earlier)
+    return Count(total, len(failed) - errors, errors, done)
 
 
-def _described(result: Caption | InvalidInput) -> Record:
-    if isinstance(result, InvalidInput):
-        return {"error": str(result)}
-    others = [other.text for other in result.alternatives]
-    return {
-        "caption": result.text,
-        "log_probability": round(result.log_probability, 4),
-        "cut_off": result.cut_off,
-        **({"alternatives": others} if others else {}),
-    }
+def _for_models(annotator: Annotator, models: Mapping[str, ModelInfo]) -> Annotator:
+    """With every default spelled out, so that a service restarted with others changes nothing."""
+    like, captioner = annotator.like, models["captioner"]
+    policy = like.policy or captioner.default_policy
+    check_supported(policy, captioner)
+    captioner.require(like.needs)
+    if "vqa" in models and annotator.level not in models["vqa"].levels:
+        raise InvalidInput("level", f"the VQA model has only {', '.join(models['vqa'].levels)}")
+    steering = like.steering.over(captioner.steering)
+    decoding = like.decoding.over(captioner.decoding)
+    return replace(
+        annotator, like=replace(like, policy=policy, steering=steering, decoding=decoding)
+    )
+
+
+def _manifest_path(out: Path) -> Path:
+    return out.with_name(f"{out.name}.manifest.json")
+
+
+def _earlier(out: Path) -> Manifest | None:
+    if out.is_dir():
+        raise InvalidInput("out", f"cannot write {out}: it is a folder")
+    return resuming.earlier_manifest("annotate", out, _manifest_path(out), FORMAT_VERSION)
+
+
+def _as_json(bbox: Any) -> Any:
+    """None for a box that JSON cannot hold, such as one with NaN."""
+    with suppress(TypeError, ValueError):
+        json.dumps(bbox, allow_nan=False)
+        return bbox
+    return None
 
 
 def _identity(line: Record) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from lookhere.channels import Endpoint
 from lookhere.errors import InvalidInput, LookhereError, Overloaded, Unavailable
 from lookhere.limits import LIMITS
+from lookhere.policies import Policy
 from lookhere.queries import Query
 from lookhere.remote import RemoteAnswerer, RemoteCaptioner
 from lookhere.results import Answer, Caption, ModelInfo, Reply
@@ -32,7 +33,7 @@ class Addresses:
     no_store: bool = False
 
 
-class Services:
+class BulkClient:
     """A captioner and an answerer in one. With `models`, a reply from any other is an error."""
 
     def __init__(self, addresses: Addresses, models: Mapping[str, ModelInfo] | None = None) -> None:
@@ -55,12 +56,14 @@ class Services:
         return found
 
     def caption(self, image: bytes, targets: Sequence[Target]) -> Reply[Caption]:
-        return self._in_parts("captioner", self._captioner.caption, image, targets)
+        # Captions are told apart only within a request.
+        size = LIMITS.max_items if any(each.distinct for each in targets) else _ITEMS_PER_CALL
+        return self._in_parts("captioner", self._captioner.caption, image, _parts(targets, size))
 
     def answer(self, image: bytes, questions: Sequence[Query]) -> Reply[Answer]:
         if self._vqa is None:
             raise InvalidInput("vqa", "questions need a VQA service")
-        return self._in_parts("vqa", self._vqa.answer, image, questions)
+        return self._in_parts("vqa", self._vqa.answer, image, _parts(questions))
 
     def close(self) -> None:
         self._captioner.close()
@@ -68,16 +71,16 @@ class Services:
             self._vqa.close()
 
     def _in_parts(
-        self, role: str, call: Callable[..., Reply[Result]], image: bytes, items: Sequence[Any]
+        self, role: str, call: Callable[..., Reply[Result]], image: bytes, parts: Sequence[Any]
     ) -> Reply[Result]:
-        replies = [self._retrying(call, image, part) for part in _parts(items)]
+        replies = [self._retrying(call, image, part) for part in parts]
         for reply in replies:
             self._check_model(role, reply.receipt.model_revision)
         return Reply([each for reply in replies for each in reply.results], replies[0].receipt)
 
     def _check_model(self, role: str, revision: str) -> None:
         expected = self._models.get(role)
-        if expected and revision and revision != expected.revision:
+        if expected and revision and not may_continue(expected.revision, revision):
             raise LookhereError(
                 f"the {role} service replied with model revision {revision}, but this run began "
                 f"with {expected.revision}; serve that one on every replica and run again to resume"
@@ -98,5 +101,16 @@ class Services:
             pause = min(pause * 2, 2)
 
 
-def _parts(items: Sequence[Any]) -> list[Sequence[Any]]:
-    return [items[at : at + _ITEMS_PER_CALL] for at in range(0, len(items), _ITEMS_PER_CALL)]
+def may_continue(recorded: str, served: str) -> bool:
+    """A run begun with no adapter uses none, so its model may gain one."""
+    return recorded in (served, served.partition("+namer.")[0])
+
+
+def check_supported(policy: str, captioner: ModelInfo) -> None:
+    if Policy.parse(policy).kind not in captioner.policies:
+        kinds = ", ".join(captioner.policies)
+        raise InvalidInput("policy", f"{captioner.name} does not support {policy}, only {kinds}")
+
+
+def _parts(items: Sequence[Any], size: int = _ITEMS_PER_CALL) -> list[Sequence[Any]]:
+    return [items[at : at + size] for at in range(0, len(items), size)]

@@ -10,10 +10,11 @@ from PIL import Image
 from lookhere.images import encode_jpeg, encode_png, load_image
 from lookhere.regions import Box
 from lookhere.render import picture, to_grey
-from lookhere_eval.journal import Record
+from lookhere_eval.journal import Manifest, Record
 from lookhere_eval.records import STEERED, UNFORCED, ImageRecords, unpack_attention
-from lookhere_eval.scoring.mentions import Mentions
+from lookhere_eval.scoring.headline import headline_measure
 from lookhere_eval.scoring.study import overlaps
+from lookhere_eval.scoring.subjects import Subjects
 
 _SIDE = 320
 _MOST_OF_A_KIND = 16
@@ -29,31 +30,33 @@ class Panel:
     overlay: str
     words: list[tuple[str, str]]  # each with its own overlay
     unforced: str
+    name: str  # with its confidence; empty if the policy gives none
 
 
 def data_url(kind: str, data: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def gallery(examples: Sequence[ImageRecords], manifest: Record) -> dict[str, list[Panel]]:
-    """A success names the box's category, or holds the question's answer."""
-    mentions = Mentions(manifest["categories"])
+def gallery(examples: Sequence[ImageRecords], manifest: Manifest) -> dict[str, list[Panel]]:
+    """A success is a hit in the headline table, or holds the question's answer."""
+    subjects = Subjects(manifest["categories"], manifest.get("synonyms", {}))
     panels: dict[str, list[Panel]] = {"Successes": [], "Failures": []}
     for records in examples:
         photo = load_image(base64.b64decode(records.by_kind["example"][0]["jpeg"]))
-        for label, caption, boxes, success in _judged(records, manifest["settings"], mentions):
+        for label, caption, boxes, success in _judged(records, manifest["settings"], subjects):
             if len(kind := panels["Successes" if success else "Failures"]) < _MOST_OF_A_KIND:
                 kind.append(_panel(records, photo, label, caption, boxes))
     return {title: found for title, found in panels.items() if found}
 
 
 def _judged(
-    records: ImageRecords, settings: Record, mentions: Mentions
+    records: ImageRecords, settings: Manifest, subjects: Subjects
 ) -> Iterator[tuple[str, Record, list[Box], bool]]:
     for box in records.by_kind["box"]:
         caption = records.caption(STEERED, settings["policy"], box["id"])
         if caption and "attention" in caption:
-            success = mentions.names(caption["text"], box["category"])
+            subject, single = subjects.judge(caption["text"], box["category"])
+            success = single if headline_measure(settings) == "single" else subject
             yield f"Box: {box['category']}", caption, [Box(*box["bbox"])], success
     for asked in records.by_kind["question"]:
         caption = records.caption(STEERED, settings["policy"], asked["id"], settings["levels"][-1])
@@ -76,6 +79,7 @@ def _panel(
         _overlay(maps.sum(0)),
         [(word, _overlay(cells)) for word, cells in zip(words, maps, strict=False)],
         records.text(UNFORCED) or "",
+        f"{caption['name']} ({caption['name_confidence']:.2f})" if "name" in caption else "",
     )
 
 

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from lookhere_eval.journal import Record
+from lookhere_eval.journal import Manifest
 from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM
-from lookhere_eval.report.table import Cell, Table, at, cell
-from lookhere_eval.scoring.steering import CONDITIONS, OTHER
+from lookhere_eval.report.plot import coverage_plot, strength_plot
+from lookhere_eval.report.table import Bars, Cell, Table, at, cell
+from lookhere_eval.scoring.steering import BASELINE, OTHER, UNZOOMED
 
 Metrics = Mapping[str, Any]
 
@@ -17,9 +18,37 @@ _TITLES = {
     OTHER: "Another's map",
     CROP: "Crop",
     CROP_MARGIN: "Crop with margin",
+    BASELINE: "Forcing alone",
+    UNZOOMED: "No zoom",
     STEERED: "Steered",
 }
-_HEADLINES = {
+_SINGLE_SUBJECT = {
+    "Large boxes": ("large", "single"),
+    "Small boxes": ("small", "single"),
+    "Small boxes, with zoom": ("zoomed", "single"),
+    "Boxes with a neighbour of their class": ("same_class", "single"),
+    "Masks of large objects": ("masks:large", "single"),
+    "Masks of small objects": ("masks:small", "single"),
+    "Points in large objects": ("points:large", "single"),
+}
+_OUTSIDE_COCO = {
+    "Boxes outside COCO's classes": ("outside", "subject"),
+    "Boxes outside COCO's classes, with zoom": ("zoomed", "subject"),
+}
+_BESIDE_IT = {
+    "Bare names": ("boxes", "bare"),
+    "Captions that name an absent object (CHAIR)": ("boxes", "chair_captions"),
+    "Questions: the caption holds the answer": ("questions:other", "answer"),
+    "Questions: it names an absent object": ("questions:other", "chair_captions"),
+    "Best label is right, large boxes": ("large", "label"),
+    "Best label is right, small boxes": ("small", "label"),
+    "Best label is right": ("outside", "label"),
+    "Two objects: both named": ("pairs", "both"),
+    "Two objects: both named, in order": ("pairs", "in_order"),
+}
+_LOWER_IS_BETTER = ("bare", "chair_captions")
+_POINTERS = {"boxes": "Boxes", "masks": "Masks", "points": "Points", "zoomed": "Zoomed boxes"}
+_ANYWHERE = {
     "Large boxes: names the object": ("large", "names"),
     "... where unforced did not": ("large", "names_new"),
     "... the same by exact k@1": ("large", "exact_new"),
@@ -40,9 +69,12 @@ _PRICES = {
 _LEAST_OF_A_TYPE = 5
 
 
-def steering_tables(metrics: Metrics, settings: Record) -> Iterator[Table]:
+def steering_tables(metrics: Metrics, settings: Manifest) -> Iterator[Table]:
     tables = [
-        _headline(metrics, settings),
+        *_subject_tables(metrics, settings),
+        _confidence(metrics),
+        _thresholds(metrics),
+        _named_anywhere(metrics, settings),
         _paired(metrics),
         _price(metrics),
         _strength(metrics, settings["box_policies"]),
@@ -52,24 +84,93 @@ def steering_tables(metrics: Metrics, settings: Record) -> Iterator[Table]:
     return (table for table in tables if table.rows)
 
 
-def _columns(metrics: Metrics, section: str, path: Sequence[str]) -> list[Metrics]:
-    """A row's figures for each control, with the better of the two crops as the crop."""
-    best_crop = max(
-        (CROP, CROP_MARGIN), key=lambda crop: at(metrics, "steering", *path, crop).get("value") or 0
+def _columns(
+    metrics: Metrics, section: str, path: Sequence[str], conditions: Sequence[str] = _CONTROLS
+) -> list[Metrics]:
+    """A row's figures under each condition, with the better of the two crops as the crop."""
+    crops = {
+        crop: value
+        for crop in (CROP, CROP_MARGIN)
+        if (value := at(metrics, "steering", *path, crop).get("value")) is not None
+    }
+    best = min if path[-1] in _LOWER_IS_BETTER else max
+    best_crop = best(crops, key=crops.__getitem__, default=CROP)
+    return [at(metrics, section, *path, best_crop if c == CROP else c) for c in conditions]
+
+
+def _subject_tables(metrics: Metrics, settings: Manifest) -> Iterator[Table]:
+    is_outside = settings.get("outside_coco")
+    leading = _OUTSIDE_COCO if is_outside else _SINGLE_SUBJECT
+    paths = {
+        label: path
+        for label, path in (leading | _BESIDE_IT).items()
+        if at(metrics, "steering", *path, STEERED)
+    }
+    controls = [
+        each
+        for each in (*_CONTROLS, BASELINE, UNZOOMED)
+        if any(at(metrics, "steering", *path, each) for path in paths.values())
+    ]
+    titles = [_TITLES[each] for each in controls]
+    note = (
+        f"Percent, under {settings['policy']}. A region's caption counts if its opening noun "
+        f"phrase names the category or a synonym{'' if is_outside else ', as one thing'}; rows "
+        "for other measures say so. Crops, zoom, labels and pairs ran on random samples."
     )
-    return [at(metrics, section, *path, best_crop if c == CROP else c) for c in _CONTROLS]
+    if BASELINE in controls:
+        note += f" Forcing alone is {settings['baseline']}."
+    rows = [
+        [Cell(label), *map(cell, _columns(metrics, "steering", path, [*controls, STEERED]))]
+        for label, path in paths.items()
+    ]
+    title = "Subject" if is_outside else "Single subject"
+    bars = Bars(range(len(paths.keys() & leading.keys())), range(1, len(controls) + 2))
+    yield Table(title, note, ["Measure", *titles, _TITLES[STEERED]], rows, bars=bars)
+    rows = [
+        [Cell(label), *(cell(f, signed=True) for f in _columns(metrics, "paired", path, controls))]
+        for label, path in paths.items()
+        if at(metrics, "paired", *path)
+    ]
+    note = "Steered minus each control, in points, on the items that have both captions."
+    yield Table(f"{title}, paired", note, ["Measure", *titles], rows)
 
 
-def _headline(metrics: Metrics, settings: Record) -> Table:
+def _confidence(metrics: Metrics) -> Table:
+    rows = [
+        [Cell(label), cell(figures["auc"]), cell(figures["calibration_error"])]
+        for group, label in _POINTERS.items()
+        if (figures := at(metrics, "confidence", group))
+    ]
+    note = (
+        "How well name_confidence foretells a hit in the first table. AUC is the chance that a hit "
+        "is surer than a miss. Calibration error is the mean gap between confidence and the share "
+        "of hits, over ten bins."
+    )
+    plot = coverage_plot(at(metrics, "confidence", "boxes"))
+    return Table("Confidence", note, ["Regions", "AUC", "Calibration error"], rows, plot=plot)
+
+
+def _thresholds(metrics: Metrics) -> Table:
+    figures = at(metrics, "confidence", "boxes")
+    rows = [
+        [Cell(threshold), cell(coverage), cell(figures["precision"][threshold])]
+        for threshold, coverage in at(figures, "coverage").items()
+    ]
+    note = "Percent of boxes whose name is at least this sure, and percent of those that are hits."
+    columns = ["Threshold", "Coverage", "Precision"]
+    return Table("Precision and coverage", note, columns, rows, detail=True)
+
+
+def _named_anywhere(metrics: Metrics, settings: Manifest) -> Table:
     rows = [
         [Cell(label), *map(cell, [*_columns(metrics, "steering", path), steered])]
-        for label, path in _HEADLINES.items()
+        for label, path in _ANYWHERE.items()
         if (steered := at(metrics, "steering", *path, STEERED))
     ]
     crops = "the better of tight and with a margin" if settings["crop_margin"] else "tight"
     note = (
-        f"Percent, under {settings['policy']}. Naming allows plurals and model-labelled close "
-        f"synonyms. Crops ({crops}) ran on a random sample of the boxes. Another's map is that of "
+        f"Percent, under {settings['policy']}. The name may be anywhere, in the plural or a close "
+        f"synonym. Crops ({crops}) ran on a random sample of the boxes. Another's map is that of "
         "a box of another category, or of another question, in the same image."
     )
     return Table("Steering", note, ["Measure", *(_TITLES[c] for c in (*_CONTROLS, STEERED))], rows)
@@ -78,7 +179,7 @@ def _headline(metrics: Metrics, settings: Record) -> Table:
 def _paired(metrics: Metrics) -> Table:
     rows = [
         [Cell(label), *(cell(each, signed=True) for each in _columns(metrics, "paired", path))]
-        for label, path in _HEADLINES.items()
+        for label, path in _ANYWHERE.items()
         if at(metrics, "paired", *path)
     ]
     note = "Points gained over each control, on the boxes or questions that have both captions."
@@ -93,7 +194,7 @@ def _price(metrics: Metrics) -> Table:
             *(cell(at(metrics, "steering", group, measure, condition)) for measure in _PRICES),
         ]
         for group, label in _GROUPS.items()
-        for condition in CONDITIONS
+        for condition in _TITLES
         if condition != OTHER and at(metrics, "steering", group, "repeats", condition)
     ]
     note = (
@@ -113,9 +214,9 @@ def _strength(metrics: Metrics, policies: Sequence[str]) -> Table:
         for policy in policies
         if at(metrics, "strength", "names", policy)
     ]
-    return Table(
-        "Strength", "Large boxes, under each policy.", ["Policy", *measures.values()], rows
-    )
+    plot = strength_plot(metrics, policies) if rows else None
+    columns = ["Policy", *measures.values()]
+    return Table("Strength", "Large boxes, under each policy.", columns, rows, plot=plot)
 
 
 def _vqa(metrics: Metrics) -> Table:

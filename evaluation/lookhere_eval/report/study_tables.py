@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lookhere_eval.journal import Record
+from lookhere_eval.journal import Manifest
 from lookhere_eval.report import published
-from lookhere_eval.report.table import Cell, Table, at, cell
+from lookhere_eval.report.table import Bars, Cell, Table, at, cell
 
 _NONE = (None,) * 4
 _VARIANTS = [
@@ -16,7 +16,7 @@ _VARIANT_COLUMNS = [
 ]
 
 
-def study_tables(metrics: Mapping[str, Any], settings: Record) -> Iterator[Table]:
+def study_tables(metrics: Mapping[str, Any], settings: Manifest) -> Iterator[Table]:
     detail = settings["preset"] != "thesis"
     policies = [each for each in settings["box_policies"] if at(metrics, "sensitivity", each)]
     if policies:
@@ -57,7 +57,9 @@ def _controllability(metrics: Mapping[str, Any], policies: list[str], detail: bo
         "four nearest words (k@5). Distinct counts only boxes that the self-attending caption "
         "missed; distinct-changed, those of them whose caption changed."
     )
-    return Table("Controllability", note, ["Policy", *_VARIANT_COLUMNS], rows, detail=detail)
+    columns = ["Policy", *_VARIANT_COLUMNS]
+    bars = None if detail else Bars(range(len(rows)), range(1, 5))
+    return Table("Controllability", note, columns, rows, detail=detail, bars=bars)
 
 
 def _per_category(metrics: Mapping[str, Any], policy: str) -> Table:
@@ -76,7 +78,7 @@ def _per_category(metrics: Mapping[str, Any], policy: str) -> Table:
     return Table("Controllability by category", note, columns, rows, detail=True)
 
 
-def _usefulness(metrics: Mapping[str, Any], settings: Record, detail: bool) -> Table:
+def _usefulness(metrics: Mapping[str, Any], settings: Manifest, detail: bool) -> Table:
     levels = [*settings["levels"], "control"]
     keys = [(policy, level) for policy in settings["question_policies"] for level in levels]
     rows = []

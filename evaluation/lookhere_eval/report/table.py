@@ -8,7 +8,7 @@ from typing import Any
 
 Figure = Mapping[str, Any]
 
-_DIGITS = {"percent": 1, "score": 1, "mean": 2}
+_DIGITS = {"percent": 1, "score": 1, "mean": 2, "share": 3}
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,20 @@ class Cell:
 
 
 @dataclass(frozen=True)
+class Bars:
+    """The rows and columns of a table to draw as bars, by index. All must be percentages."""
+
+    rows: Sequence[int]
+    columns: Sequence[int]
+
+
+@dataclass(frozen=True)
+class Plot:
+    description: str
+    svg: bytes
+
+
+@dataclass(frozen=True)
 class Table:
     """The first `labels` columns name a row. A `detail` table is left out of the printout."""
 
@@ -37,6 +51,8 @@ class Table:
     rows: Sequence[Sequence[Cell]]
     labels: int = 1
     detail: bool = False
+    bars: Bars | None = None
+    plot: Plot | None = None  # shown under the table
 
     def markdown(self) -> str:
         lines = [list(self.columns), *([_escaped(str(cell)) for cell in row] for row in self.rows)]

@@ -14,7 +14,7 @@ from lookhere.stored_files import write_atomically
 from lookhere_eval.records import RunFolder
 from lookhere_eval.report.comparison import comparison
 from lookhere_eval.report.gallery import data_url, gallery
-from lookhere_eval.report.plot import headline_plot, strength_plot
+from lookhere_eval.report.plot import bar_plot
 from lookhere_eval.report.steering_tables import steering_tables
 from lookhere_eval.report.study_tables import study_tables
 from lookhere_eval.report.table import Table, as_csv
@@ -30,12 +30,12 @@ _CAVEATS = (
 
 @dataclass(frozen=True)
 class Report:
-    scores: ScoredRun
+    scored: ScoredRun
     tables: Sequence[Table]
 
     @property
     def summary(self) -> str:
-        counts, planned = self.scores.counts, self.scores.manifest["data"]["images"]
+        counts, planned = self.scored.counts, self.scored.manifest["data"]["images"]
         return (
             f"{counts['image']} of {planned} images, {counts['box']} boxes, "
             f"{counts['question']} questions, {counts['caption']} captions, "
@@ -50,13 +50,13 @@ class Report:
 def write_report(folder: Path, compare_with: Path | None = None) -> Report:
     """Needs only the folder: no model, service or data set."""
     run = RunFolder(folder)
-    scores = score(run)
-    metrics, settings = scores.metrics(), scores.manifest["settings"]
+    scored = score(run)
+    metrics, settings = scored.metrics(), scored.manifest["settings"]
     tables = [*steering_tables(metrics, settings), *study_tables(metrics, settings)]
     if compare_with:
-        tables.append(comparison(scores, score(RunFolder(compare_with))))
-    report = Report(scores, tables)
-    stored = {"format_version": scores.manifest["format_version"], **metrics}
+        tables.append(comparison(scored, score(RunFolder(compare_with))))
+    report = Report(scored, tables)
+    stored = {"format_version": scored.manifest["format_version"], **metrics}
     write_atomically(run.metrics_path, json.dumps(stored, indent=1) + "\n")
     exports = {
         "tables.csv": ("text/csv", as_csv(tables)),
@@ -67,21 +67,19 @@ def write_report(folder: Path, compare_with: Path | None = None) -> Report:
         write_atomically(folder / name, text)
         downloads[name] = data_url(kind, text.encode(errors="backslashreplace"))
     script = (files(__package__) / "report.js").read_text()
-    plot = strength_plot(metrics, settings["box_policies"])
-    bars = headline_plot(tables)
     templates = Environment(
         loader=PackageLoader("lookhere_eval", "report"), autoescape=True, undefined=StrictUndefined
     )
     page = templates.get_template("report.html.jinja").render(
         report=report,
-        manifest=scores.manifest,
+        manifest=scored.manifest,
         caveats=_CAVEATS,
-        plot=plot and data_url("image/svg+xml", plot),
-        gallery=gallery(scores.examples, scores.manifest),
+        gallery=gallery(scored.examples, scored.manifest),
         downloads=downloads,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        bars=bars and data_url("image/svg+xml", bars),
+        bars=next(filter(None, map(bar_plot, tables)), None),
+        data_url=data_url,
     )
     write_atomically(run.report_path, page)
     return report

@@ -1,6 +1,6 @@
-"""Which objects a caption names, allowing plurals and close synonyms."""
+"""Which objects a caption names anywhere, allowing plurals and close synonyms."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from lookhere.text import FUNCTION_WORDS, stem, words
 from lookhere_eval.scoring.synonyms import LOOK_ALIKES, SYNONYMS
@@ -11,35 +11,44 @@ Phrase = tuple[str, ...]
 class Mentions:
     """Reads left to right and takes the longest phrase, so a hot dog is no dog.
 
-    A category outside COCO is named by its own name and plural.
+    A category outside COCO is named by its own name, its `synonyms` and their plurals.
     """
 
-    def __init__(self, categories: Iterable[str] = ()) -> None:
+    def __init__(
+        self, categories: Iterable[str] = (), synonyms: Mapping[str, Iterable[str]] | None = None
+    ) -> None:
         meanings = dict(LOOK_ALIKES)
-        for category, synonyms in SYNONYMS.items():
-            meanings |= dict.fromkeys([category, *synonyms.split(",")], category)
+        for category, listed in SYNONYMS.items():
+            meanings |= dict.fromkeys([category, *listed.split(",")], category)
         self._meanings: dict[Phrase, str | None] = {
             form: meaning for phrase, meaning in meanings.items() for form in forms(phrase)
         }
         own = {plain(category) for category in categories}
         for name in sorted(own - set(SYNONYMS)):
             self._meanings |= dict.fromkeys(forms(name), name)
+        for category, names in (synonyms or {}).items():
+            for form in (form for name in names for form in forms(name)):
+                self._meanings.setdefault(form, plain(category))
         self._longest = max(map(len, self._meanings))
         self._first_words = {phrase[0] for phrase in self._meanings}
 
     def objects(self, text: str) -> set[str]:
+        return set(self.in_order(text))
+
+    def in_order(self, text: str) -> list[str]:
+        """The objects, by where each is first named."""
         tokens = tuple(words(text))
-        found: set[str | None] = set()
+        found: list[str | None] = []
         resume = 0
         for start, token in enumerate(tokens):
             if start < resume or token not in self._first_words or _is_colour(tokens, start):
                 continue
             for end in range(min(start + self._longest, len(tokens)), start, -1):
                 if tokens[start:end] in self._meanings:
-                    found.add(self._meanings[tokens[start:end]])
+                    found.append(self._meanings[tokens[start:end]])
                     resume = end
                     break
-        return {name for name in found if name}
+        return [name for name in dict.fromkeys(found) if name]
 
     def names(self, text: str, category: str) -> bool:
         return plain(category) in self.objects(text)

@@ -7,8 +7,9 @@ from typing import Any
 from lookhere.datasets.samples import id_text
 from lookhere.errors import InvalidInput
 from lookhere.scores.fluency import Corpus
-from lookhere_eval.journal import Record
+from lookhere_eval.journal import Manifest, Record
 from lookhere_eval.records import ImageRecords, RunFolder
+from lookhere_eval.scoring.headline import HeadlineScorer
 from lookhere_eval.scoring.steering import SteeringScorer
 from lookhere_eval.scoring.study import StudyScorer
 from lookhere_eval.scoring.tally import Tally
@@ -18,7 +19,7 @@ _ERRORS_SHOWN = 20
 
 @dataclass
 class ScoredRun:
-    manifest: Record
+    manifest: Manifest
     tally: Tally = field(default_factory=Tally)
     counts: Counter[str] = field(default_factory=Counter)
     # Where features came from says nothing of the models, so it stays out of the metrics.
@@ -33,27 +34,30 @@ class ScoredRun:
 
 
 def score(run: RunFolder) -> ScoredRun:
-    scores = ScoredRun(run.manifest())
+    scored = ScoredRun(run.manifest())
     try:
-        settings = scores.manifest["settings"]
-        scorers: list[Any] = [StudyScorer(settings, scores.manifest["neighbours"])]
+        settings = scored.manifest["settings"]
+        scorers: list[Any] = [StudyScorer(settings, scored.manifest["neighbours"])]
         if settings["preset"] != "thesis":
-            scorers.append(SteeringScorer(settings, scores.manifest["categories"], _corpus(run)))
+            scorers += [
+                HeadlineScorer(scored.manifest),
+                SteeringScorer(scored.manifest, _corpus(run)),
+            ]
     except (KeyError, TypeError) as error:
         raise InvalidInput(str(run.manifest_path), f"is damaged ({error!r})") from error
     for image in run.images():
         try:
-            scores.tally.start_image(id_text(image.image["image_id"]))
+            scored.tally.start_image(id_text(image.image["image_id"]))
             for scorer in scorers:
-                scorer(image, scores.tally)
-            scores.features.update(f"{k} {v}" for k, v in image.image["features"].items())
+                scorer(image, scored.tally)
+            scored.features.update(f"{k} {v}" for k, v in image.image["features"].items())
         except (KeyError, TypeError, AttributeError) as error:
             raise run.damaged(image.image["image_id"], error) from error
-        scores.counts.update({kind: len(records) for kind, records in image.by_kind.items()})
-        scores.errors += image.by_kind["error"][: _ERRORS_SHOWN - len(scores.errors)]
+        scored.counts.update({kind: len(records) for kind, records in image.by_kind.items()})
+        scored.errors += image.by_kind["error"][: _ERRORS_SHOWN - len(scored.errors)]
         if image.by_kind["example"]:
-            scores.examples.append(image)
-    return scores
+            scored.examples.append(image)
+    return scored
 
 
 def _corpus(run: RunFolder) -> Corpus:

@@ -6,14 +6,14 @@ from functools import lru_cache
 from lookhere.scores.fluency import Corpus, References, bleu
 from lookhere.scores.vqa_accuracy import accuracy
 from lookhere.text import words
-from lookhere_eval.journal import Record
+from lookhere_eval.journal import Manifest, Record
 from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM, ImageRecords
 from lookhere_eval.scoring.mentions import Mentions, repeats
 from lookhere_eval.scoring.study import accepted_entries, holds_entry, overlaps
 from lookhere_eval.scoring.tally import Key, Statistic, Tally
 
-OTHER = "other-map"
-CONDITIONS = (UNFORCED, UNIFORM, OTHER, CROP, CROP_MARGIN, STEERED)
+# Controls that are another item's or policy's steered caption, and so no condition of a record.
+OTHER, BASELINE, UNZOOMED = "other-map", "baseline", "unzoomed"
 
 _BLEU = Statistic("score", lambda sums: 100 * bleu(sums))
 _CIDER = Statistic("score", lambda sums: 100 * sums[..., 0] / sums[..., -1])
@@ -25,36 +25,25 @@ class SteeringScorer:
     ("paired", ...) holds steered minus a control, over the items that have both.
     """
 
-    def __init__(self, settings: Record, categories: list[str], corpus: Corpus) -> None:
-        self._settings = settings
-        self._policy: str = settings["policy"]
-        self._mentions = Mentions(categories)
+    def __init__(self, manifest: Manifest, corpus: Corpus) -> None:
+        self._settings = manifest["settings"]
+        self._mentions = Mentions(manifest["categories"], manifest.get("synonyms"))
+        self._is_partly_labelled = manifest.get("partly_labelled", False)
         self._corpus = corpus
 
     def __call__(self, image: ImageRecords, tally: Tally) -> None:
         if image.caption(UNFORCED) is None:
             return
-        price = _Price(image.image, self._mentions, self._corpus, tally)
+        facts = image.image | ({"categories": None} if self._is_partly_labelled else {})
+        price = _Price(facts, self._mentions, self._corpus, tally)
         for box in image.by_kind["box"]:
-            captions = self._captions(image, box, None)
+            captions = captions_of(image, self._settings, box)
             if STEERED in captions:
                 self._box(box, captions, price, tally)
-            if box["large"]:
+            if box["large"] and not self._settings.get("brief"):
                 self._sweep(image, box, price, tally)
         for question in image.by_kind["question"]:
             self._question(image, question, price, tally)
-
-    def _captions(self, image: ImageRecords, item: Record, level: str | None) -> dict[str, Record]:
-        other = item.get("other_id")
-        found = {
-            UNFORCED: image.caption(UNFORCED),
-            UNIFORM: image.caption(UNIFORM, self._policy),
-            OTHER: None if other is None else image.caption(STEERED, self._policy, other, level),
-            CROP: image.caption(CROP, None, item["id"], level),
-            CROP_MARGIN: image.caption(CROP_MARGIN, None, item["id"], level),
-            STEERED: image.caption(STEERED, self._policy, item["id"], level),
-        }
-        return {condition: record for condition, record in found.items() if record}
 
     def _box(self, box: Record, captions: dict[str, Record], price: "_Price", tally: Tally) -> None:
         group, category = "large" if box["large"] else "small", box["category"]
@@ -63,12 +52,13 @@ class SteeringScorer:
         exact = {
             c: holds_entry(set(words(each["text"])), exact_name) for c, each in captions.items()
         }
-        _compare(tally, (group, "names"), named)
+        compare(tally, (group, "names"), named)
         if not named[UNFORCED]:
-            _compare(tally, (group, "names_new"), named)
+            compare(tally, (group, "names_new"), named)
         if not exact[UNFORCED]:
-            _compare(tally, (group, "exact_new"), exact)
+            compare(tally, (group, "exact_new"), exact)
         price.compare(group, captions)
+        price.compare("boxes", captions)
 
     def _sweep(self, image: ImageRecords, box: Record, price: "_Price", tally: Tally) -> None:
         for policy in self._settings["box_policies"]:
@@ -88,14 +78,14 @@ class SteeringScorer:
         score = accuracy(question["prediction"], question["answer"], question["answers"])
         tally.rate(("vqa", "accuracy", "all"), score)
         tally.rate(("vqa", "accuracy", kind), score)
-        captions = self._captions(image, question, self._settings["levels"][-1])
+        captions = captions_of(image, self._settings, question, self._settings["levels"][-1])
         if STEERED not in captions:
             return
         holds = {
             condition: overlaps(each["text"], question["text"], question["answer"])["answer"]
             for condition, each in captions.items()
         }
-        _compare(tally, (f"questions:{kind}", "answer"), holds)
+        compare(tally, (f"questions:{kind}", "answer"), holds)
         if kind == "other":
             price.compare("questions:other", captions)
             for condition in (UNFORCED, STEERED) if question["question_type"] else ():
@@ -150,7 +140,29 @@ class _Price:
         return rates, scores
 
 
-def _compare(tally: Tally, key: Key, hits: Mapping[str, int]) -> None:
+def captions_of(
+    image: ImageRecords,
+    settings: Manifest,
+    item: Record,
+    level: str | None = None,
+    kind: str = STEERED,
+) -> dict[str, Record]:
+    """A box's or question's caption, under STEERED, and those of its controls that were made."""
+    policy, other = settings["policy"], item.get("other_id")
+    baseline = settings.get("baseline")
+    found = {
+        UNFORCED: image.caption(UNFORCED),
+        UNIFORM: image.caption(UNIFORM, policy),
+        OTHER: None if other is None else image.caption(kind, policy, other, level),
+        CROP: image.caption(CROP, None, item["id"], level),
+        CROP_MARGIN: image.caption(CROP_MARGIN, None, item["id"], level),
+        BASELINE: image.caption(kind, baseline, item["id"], level) if baseline else None,
+        STEERED: image.caption(kind, policy, item["id"], level),
+    }
+    return {condition: record for condition, record in found.items() if record}
+
+
+def compare(tally: Tally, key: Key, hits: Mapping[str, int]) -> None:
     for condition, hit in hits.items():
         tally.rate(("steering", *key, condition), hit)
     _pair(tally, key, hits)

@@ -7,7 +7,7 @@ from itertools import zip_longest
 from rapidfuzz.distance import Levenshtein
 
 from lookhere.text import STOP_WORDS, stem, words
-from lookhere_eval.journal import Record
+from lookhere_eval.journal import Manifest, Record
 from lookhere_eval.records import STEERED, UNFORCED, UNIFORM, ImageRecords
 from lookhere_eval.scoring.tally import Key, Tally
 
@@ -55,7 +55,7 @@ def overlaps(caption: str, question: str, answer: str) -> dict[str, bool]:
 
 
 class StudyScorer:
-    def __init__(self, settings: Record, neighbours: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, settings: Manifest, neighbours: Mapping[str, Sequence[str]]) -> None:
         self._settings = settings
         self._entries = cache(lambda category, k: accepted_entries(category, neighbours, k))
 

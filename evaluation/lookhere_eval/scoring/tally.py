@@ -99,7 +99,7 @@ class Tally:
         compared = {}
         for key in keys:
             statistic = self._series[key].statistic
-            if ours[key][-1] and theirs[key][-1]:
+            if not any(np.isnan(_computed(statistic, sums[key])) for sums in (ours, theirs)):
                 gaps = _computed(statistic, our_draws[key]) - _computed(statistic, their_draws[key])
                 compared[key] = {
                     "this": _figure(ours[key], statistic),
