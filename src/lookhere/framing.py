@@ -1,6 +1,7 @@
 """From the coordinates that people have to ours: x, y, width, height in upright pixels."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,9 @@ from lookhere.checks import check_number
 from lookhere.errors import InvalidInput
 from lookhere.regions import AttentionMap, Box, Mask, Point, Region, Size
 
+logger = logging.getLogger(__name__)
+
+_FRACTION = 1.05  # rounding takes fractions a little past 1
 _LAYOUTS = ("xywh", "xyxy", "cxcywh")
 # EXIF orientation: whether to swap the axes, then mirror x, then mirror y.
 _TURNS = {
@@ -44,22 +48,57 @@ class BoxFormat:
         scales = size * 2 if self.normalised else (1, 1, 1, 1)
         # Rounding takes fractions a little past 1; pixels would take them far past it.
         bounds = (-1, 2) if self.normalised else (-1e9, 1e9)
-        a, b, c, d = (
-            check_number("box", value, *bounds) * scale
-            for value, scale in zip(values, scales, strict=True)
-        )
+        given = [check_number("box", value, *bounds) for value in values]
+        a, b, c, d = (value * scale for value, scale in zip(given, scales, strict=True))
         if self.layout == "xyxy":
+            for axis, low, high in zip("xy", given[:2], given[2:], strict=True):
+                if high <= low:
+                    side = "below" if high < low else "the same as"
+                    raise InvalidInput("box", f"{axis}max ({high:g}) is {side} {axis}min ({low:g})")
             return Box(a, b, c - a, d - b)
         return Box(a - c / 2, b - d / 2, c, d) if self.layout == "cxcywh" else Box(a, b, c, d)
 
+    def point(self, values: Sequence[float], size: Size) -> Point:
+        """In the boxes' unit. Numbers that cannot be fractions are pixels whatever that is."""
+        point = Point(*values)
+        if self.normalised is None and _has_fractions(point):
+            raise InvalidInput(
+                "point",
+                f"{point.x:g},{point.y:g} is within one pixel of the corner; if the numbers are "
+                "fractions, give --box-format xywh-normalised, and if pixels, --box-format xywh",
+            )
+        if not self.normalised:
+            return point
+        if max(point.x, point.y) > _FRACTION:
+            logger.warning("the point %g,%g is not fractions; reading it as pixels", *values)
+            return point
+        return Point(min(point.x, 1) * size[0], min(point.y, 1) * size[1])
+
     def check_plausible(self, field: str, boxes: Sequence[Sequence[float]]) -> None:
         """Refuse boxes that all look like fractions, unless their unit was stated."""
-        if self.normalised is None and boxes and all(max(box) <= 1.05 for box in boxes):
+        if self.normalised is None and boxes and all(max(box) <= _FRACTION for box in boxes):
             raise InvalidInput(
                 field,
                 "every box is within one pixel of the corner; if the numbers are fractions, give "
                 f"--box-format {self.layout}-normalised, and if pixels, --box-format {self.layout}",
             )
+
+
+def warn_of_fractions(regions: Iterable[Region]) -> None:
+    """For a program's own `Box` and `Point`, which have no way to state their unit."""
+    if doubtful := next(filter(_has_fractions, regions), None):
+        logger.warning(
+            "%s lies within the top left pixel: coordinates are pixels, so multiply fractions by "
+            "the image's width and height",
+            doubtful,
+        )
+
+
+def _has_fractions(region: Region) -> bool:
+    if not isinstance(region, Box | Point):
+        return False
+    values = region.xywh if isinstance(region, Box) else (region.x, region.y)
+    return all(-0.05 <= v <= _FRACTION for v in values) and not all(v in (0, 1) for v in values)
 
 
 @dataclass(frozen=True)

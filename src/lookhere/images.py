@@ -3,17 +3,22 @@
 import functools
 import hashlib
 import io
+import logging
 import os
+import struct
 import warnings
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from lookhere.errors import InvalidInput, LimitExceeded
+
+logger = logging.getLogger(__name__)
 
 MAX_PIXELS = 80_000_000
 SUFFIXES = frozenset(
@@ -24,6 +29,16 @@ SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
 _ORIENTATION = ExifTags.Base.Orientation
 _QUARTER_TURNS = (5, 6, 7, 8)
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_MAY_HOLD_ORIENTATION = ("exif", "Raw profile type exif", "XML:com.adobe.xmp", "xmp")
 
 
 @dataclass(frozen=True)
@@ -49,7 +64,7 @@ def image_payload(source: ImageSource) -> bytes | ImageKey:
     if isinstance(source, bytes | ImageKey):
         return source
     if isinstance(source, Image.Image):
-        return encode_png(_to_rgb(ImageOps.exif_transpose(source)))
+        return encode_png(_to_rgb(_upright(source)))
     return read_image_file(Path(source))
 
 
@@ -78,14 +93,14 @@ def image_orientation(data: bytes) -> int:
     """The EXIF orientation, 1 to 8, that turns the stored pixels upright."""
     with _opened(data) as image:
         # The HEIC reader turns the pixels itself, and moves the tag.
-        tag = image.info.get("original_orientation") or image.getexif().get(_ORIENTATION)
-        return tag if isinstance(tag, int) and 1 <= tag <= 8 else 1
+        tag = image.info.get("original_orientation")
+        return tag if isinstance(tag, int) and tag in _TURNS else _stated_orientation(image, data)
 
 
 def image_size(data: bytes) -> tuple[int, int]:
     """Upright (width, height), from the header."""
     with _opened(data) as image:
-        turned = image.getexif().get(_ORIENTATION) in _QUARTER_TURNS
+        turned = _stated_orientation(image, data) in _QUARTER_TURNS
         # Pillow's TIFF reader already reports the upright size.
         return image.size[::-1] if turned and image.format != "TIFF" else image.size
 
@@ -98,25 +113,56 @@ def load_image(data: bytes, *, enough: int | None = None) -> Image.Image:
     with _opened(data) as image:
         if enough:
             image.draft(None, (enough, enough))
-        return _to_rgb(ImageOps.exif_transpose(image))
+        is_deep = image.format in ("PNG", "TIFF") and ";16" in str(getattr(image, "tile", ""))
+        upright = _upright(image)
+        if is_deep and upright.mode == "RGB" and 0 < np.asarray(upright).max() < 16:
+            # Pillow keeps only the high byte of 16-bit colour, which leaves 12-bit data four bits.
+            logger.warning("a 16-bit image uses 12 bits at most; scaling it up from black")
+            upright = upright.point(lambda value: value * 17)
+        return _to_rgb(upright)
 
 
-def load_grey(data: bytes) -> np.ndarray:
-    """Upright (height, width) values of a mask or map file, at the file's own depth.
+def load_unconverted(data: bytes) -> Image.Image:
+    """Upright, in the file's own mode and depth: for masks and maps, whose values are data."""
+    with _opened(data) as image:
+        return _upright(image)
 
-    Transparent pixels are zero. A palette image whose index 0 is black counts as labels.
-    """
-    with _opened(data) as stored:
-        image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith(("I", "F")):
-            return np.asarray(image)
-        pixels = np.asarray(image.convert("RGBA"))
-        colour, alpha = pixels[..., :3].max(axis=2), pixels[..., 3]
-        if alpha.min() == 255:
-            return np.asarray(colour)
-        painted = colour * (alpha / np.float32(255))
-        # Black paint on a transparent layer lives in the alpha channel alone.
-        return np.asarray(painted if painted.any() else alpha)
+
+def _upright(image: Image.Image) -> Image.Image:
+    """A turned copy. Pillow's `exif_transpose` rewrites the tags, and fails on a mistyped one."""
+    image.load()  # a TIFF turns itself here, and drops its tag
+    if (orientation := _orientation(image)) == 1:
+        return image.copy()
+    turned = image.transpose(_TURNS[orientation])
+    turned.info = {k: v for k, v in turned.info.items() if k not in _MAY_HOLD_ORIENTATION}
+    return turned
+
+
+def _orientation(image: Image.Image) -> int:
+    """From the metadata that has been read so far. Unreadable metadata turns nothing."""
+    try:
+        tag = Image.Image.getexif(image).get(_ORIENTATION)  # the PNG reader's own would decode
+    except (SyntaxError, ValueError, TypeError, OSError, struct.error):
+        return 1
+    return next((known for known in _TURNS if known == tag), 1)
+
+
+def _stated_orientation(image: Image.Image, data: bytes) -> int:
+    """Without decoding. A PNG's metadata may follow its pixels, so it is read without them."""
+    if image.format != "PNG":
+        return _orientation(image)
+    chunks, at = [data[:8]], 8
+    while at + 12 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, at)
+        if kind == b"IEND" or at + length + 12 > len(data):
+            break
+        if kind in (b"IHDR", b"eXIf", b"tEXt", b"zTXt", b"iTXt"):
+            body = data[at + 4 : at + 8 + length]
+            # Pillow checks the sums of early chunks only, so a late one's must not matter here.
+            chunks += [data[at : at + 4], body, struct.pack(">I", zlib.crc32(body))]
+        at += length + 12
+    with Image.open(io.BytesIO(b"".join([*chunks, b"\0\0\0\0IDAT"])), formats=["PNG"]) as bare:
+        return _orientation(bare)
 
 
 @functools.cache
@@ -141,7 +187,7 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             yield image
-    except InvalidInput:
+    except (InvalidInput, MemoryError):  # a lack of memory is no fault of the file
         raise
     except Image.DecompressionBombError:
         raise too_large from None
@@ -149,6 +195,8 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
         known = ", ".join(_readable_formats())
         raise InvalidInput("image", f"is not an image in a known format ({known})") from None
     except Exception as error:  # decoders report damage with many exception types
+        if isinstance(error, OSError) and str(error).startswith("out of memory"):
+            raise MemoryError(str(error)) from error
         raise InvalidInput("image", f"is damaged: {error}") from error
 
 
@@ -173,8 +221,13 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     """Scale deep grey down; Pillow's own conversion would clip it to white."""
     values = np.nan_to_num(np.asarray(image, dtype=np.float32))
     peak = float(values.max())
-    if image.mode.startswith("I;16"):
-        white = 65535.0
-    else:  # 32-bit files do not state their range
-        white = next((level for level in (1.0, 255.0, 65535.0) if peak <= level), peak)
+    # Cameras put 10, 12 or 14 bits in a deeper file, and no file states its range. A dim 16-bit
+    # picture may stay within 14 bits too, so that range counts only when it is reached exactly.
+    is_16_bit = image.mode.startswith("I;16")
+    levels = (
+        (255.0, 1023.0, 4095.0, 65535.0) if is_16_bit else (1.0, 255.0, 1023.0, 4095.0, 65535.0)
+    )
+    white = peak if peak == 16383 else next((level for level in levels if peak <= level), peak)
+    if white in (1023, 4095, 16383) or (is_16_bit and 0 < peak < 16383):
+        logger.warning("an image's values reach only %d; reading %d as white", peak, white)
     return Image.fromarray(np.rint(values.clip(0) * (255 / white)).astype(np.uint8))

@@ -247,7 +247,7 @@ def test_a_bad_cell_fails_its_row_alone(tmp_path):
     (tmp_path / "regions.csv").write_text("image,x1,y1,x2,y2\na,1,2,n/a,4\na,9,9,5,5\na,1,2,3,4")
     bad, reversed_, good = (attempt(a.box) for a in load(tmp_path).samples[0].annotations)
     assert "'n/a' is not a finite number" in str(bad)
-    assert "box.width: is -4" in str(reversed_)
+    assert "xmax (5) is below xmin (9)" in str(reversed_)
     assert good == Box(1, 2, 2, 2)
 
 

@@ -1,7 +1,7 @@
 """COCO instances and captions."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,23 @@ from lookhere.regions import Mask, Size
 _OWN_FIELDS = frozenset({"id", "image_id", "category_id", "bbox", "segmentation", "iscrowd"})
 
 
-def read_images(file: JsonFile, locate: Callable[[str], Path]) -> dict[str, Sample]:
+def read_images(
+    file: JsonFile, locate: Callable[[Iterable[str]], dict[str, Path]]
+) -> dict[str, Sample]:
+    entries = file.by_id("images")
+    names = {key: _file_name(entry) for key, entry in entries.items()}
+    paths = locate(names.values())
     return {
-        key: Sample(entry.id("id"), locate(entry.text("file_name")), _size(entry))
-        for key, entry in file.by_id("images").items()
+        key: Sample(entry.id("id"), paths[names[key]], entry.size("width", "height"))
+        for key, entry in entries.items()
     }
+
+
+def _file_name(entry: Entry) -> str:
+    """LVIS has only an address, which ends in COCO's folder and file. It is never fetched."""
+    if entry.fields.get("file_name") is None and (url := entry.optional_text("coco_url")):
+        return "/".join(url.partition("?")[0].split("/")[-2:])
+    return entry.text("file_name")
 
 
 def add_instances(file: JsonFile, samples: dict[str, Sample]) -> list[str]:
@@ -53,7 +65,7 @@ def category_facts(file: JsonFile) -> tuple[dict[str, tuple[str, ...]], dict[str
         if words := [each.replace("_", " ") for each in listed if each and isinstance(each, str)]:
             synonyms[name] = tuple(dict.fromkeys((*synonyms.get(name, ()), *words)))
         if (stated := entry.fields.get("in_coco")) is not None:
-            in_coco[name] = in_coco.get(name, False) or _is_set(stated)
+            in_coco[name] = in_coco.get(name, False) or is_set(stated)
     return synonyms, in_coco
 
 
@@ -115,27 +127,40 @@ def _expand(compressed: str) -> list[int]:
     return runs
 
 
+def rotation(extra: Mapping[str, Any]) -> float:
+    """CVAT's exports hold a turned box as the unturned one, with degrees in its attributes."""
+    attributes = extra.get("attributes")
+    return _angle(attributes.get("rotation")) if isinstance(attributes, dict) else 0
+
+
+def rotation_note(extra: Mapping[str, Any]) -> str | None:
+    """Other tools' angles are not applied: their units, directions and pivots differ."""
+    for key, value in extra.items():
+        if key.lower() in ("rotation", "angle", "theta") and _angle(value):
+            return f"its {key} of {value} is ignored"
+    return None
+
+
+def _angle(value: Any) -> float:
+    try:
+        return float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (TypeError, ValueError, OverflowError):
+        return 0
+
+
 def _annotation(entry: Entry, names: dict[str, str]) -> Annotation:
-    category = entry.optional_text("category_id")
+    extra = {key: value for key, value in entry.fields.items() if key not in _OWN_FIELDS}
     return Annotation(
         entry.id("id"),
-        names.get(category or ""),
+        names.get(entry.optional_text("category_id") or ""),
         entry.fields.get("bbox"),
         entry.fields.get("segmentation"),
-        _is_set(entry.fields.get("iscrowd")),
-        {key: value for key, value in entry.fields.items() if key not in _OWN_FIELDS},
+        is_set(entry.fields.get("iscrowd")),
+        extra,
+        rotation(extra),
+        rotation_note(extra),
     )
 
 
-def _is_set(flag: Any) -> bool:
+def is_set(flag: Any) -> bool:
     return str(flag).lower() in ("1", "1.0", "true")
-
-
-def _size(entry: Entry) -> Size | None:
-    width, height = entry.fields.get("width"), entry.fields.get("height")
-    if not width or not height:
-        return None
-    try:
-        return round(float(width)), round(float(height))
-    except (TypeError, ValueError, OverflowError):
-        raise entry.error(f"{width!r} x {height!r} is not a size in pixels") from None

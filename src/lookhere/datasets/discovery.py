@@ -27,7 +27,8 @@ _SUBFOLDERS = ("annotations", "questions")
 class DataFiles:
     """Where a data set is, and how to read its boxes. What is not named is sought in `folder`.
 
-    `folder` may also be a table or a COCO file, with its images beside it.
+    `folder` may also be one file of labels, with its images beside it, or a YOLO data.yaml.
+    `instances` may also be a folder of label files, or a pattern such as labels/*.xml.
     """
 
     folder: Path | None = None
@@ -53,7 +54,7 @@ def completed(files: DataFiles) -> DataFiles:
     if folder.is_file():
         beside = folder.parent
         root = beside.parent if beside.name.lower() in _SUBFOLDERS else beside
-        return replace(files, images=files.images or _image_root(root, files.split))
+        return replace(files, images=files.images or image_root(root, files.split))
     if not folder.is_dir():
         raise InvalidInput("data", f"{folder} is not a folder or a file")
     if files.split and _candidates(folder / files.split):  # Roboflow: a whole set in each split
@@ -65,16 +66,16 @@ def completed(files: DataFiles) -> DataFiles:
         # Answers found by name belong to the questions found by name.
         if not getattr(files, kind) and not (kind == "answers" and files.questions)
     }
-    files = replace(files, images=files.images or _image_root(folder, files.split), **found)  # type: ignore[arg-type]
+    files = replace(files, images=files.images or image_root(folder, files.split), **found)  # type: ignore[arg-type]
     named = {getattr(files, kind) for kind in _FILE_NAMES} - {None}
     others = [path for path in _of_split(listed, files.split) if path not in named]
     files = replace(files, instances=files.instances or _unusual_coco_file(others))
-    if not (named or files.instances):
-        _check_plain(folder, files.split)
+    if not (named or files.instances or files.split):
+        _check_no_splits(folder)
     return files
 
 
-def _image_root(folder: Path, split: str | None) -> Path:
+def image_root(folder: Path, split: str | None) -> Path:
     nested = folder / "images"
     if nested.is_symlink() and not nested.exists():
         raise InvalidInput("data", f"{nested} links to {nested.readlink()}, which is not there")
@@ -120,10 +121,7 @@ def _unusual_coco_file(listed: list[Path]) -> Path | None:
     return coco[0] if coco else None
 
 
-def _check_plain(folder: Path, split: str | None) -> None:
-    """So that labels in subfolders are not passed over, and the folder taken for plain images."""
-    if split:
-        raise InvalidInput("split", f"{folder} has no annotation file for {split!r}")
+def _check_no_splits(folder: Path) -> None:
     subfolders = sorted(each for each in folder.iterdir() if each.is_dir())
     if splits := [each.name for each in subfolders if _find(_candidates(each), "instances", None)]:
         raise InvalidInput("data", f"{folder} holds {', '.join(splits)}; choose with --split")

@@ -9,6 +9,7 @@ from typing import Any
 from lookhere.datasets.samples import Id, id_text
 from lookhere.datasets.text_file import read_text
 from lookhere.errors import InvalidInput
+from lookhere.regions import Size
 
 
 def read_json(path: Path) -> tuple[Any, str]:
@@ -48,6 +49,17 @@ class Entry:
 
     def optional_text(self, key: str) -> str | None:
         return None if self.fields.get(key) is None else self.text(key)
+
+    def size(self, width_key: str, height_key: str) -> Size | None:
+        """An image's size. Tools that do not know it leave it out, or write zero."""
+        width, height = self.fields.get(width_key), self.fields.get(height_key)
+        if not width or not height:
+            return None
+        try:
+            size = round(float(width)), round(float(height))
+        except (TypeError, ValueError, OverflowError):
+            raise self.error(f"{width!r} x {height!r} is not a size in pixels") from None
+        return size if all(size) else None
 
 
 class JsonFile:

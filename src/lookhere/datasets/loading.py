@@ -1,78 +1,148 @@
-"""Joining a data set's files into samples, with regions in upright pixels."""
+"""Joining a data set's files into samples."""
 
 import hashlib
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lookhere.datasets import coco, tables, vqa
-from lookhere.datasets.discovery import DataFiles, completed
+from lookhere.datasets import coco, label_search, tables, vqa
+from lookhere.datasets.boxes import set_upright
+from lookhere.datasets.discovery import DataFiles, completed, image_root
 from lookhere.datasets.image_folder import ImageFolder
 from lookhere.datasets.json_file import Entry, JsonFile
-from lookhere.datasets.samples import Annotation, Dataset, Sample, size_mismatch
+from lookhere.datasets.label_search import Kind, LabelFiles
+from lookhere.datasets.samples import Dataset, Sample, id_text, without_point
 from lookhere.datasets.tables import TableFile
 from lookhere.errors import InvalidInput
-from lookhere.framing import BoxFormat, Frame
-from lookhere.images import image_orientation, image_size, read_image_file
-from lookhere.regions import Box, Mask
+from lookhere.framing import BoxFormat
 
 _File = JsonFile | TableFile
 
 
+@dataclass
+class _Sources:
+    """A data set's files, opened. Regions come from `instances` or from `labels`."""
+
+    images: ImageFolder
+    instances: _File | None = None
+    labels: LabelFiles | None = None
+    captions: JsonFile | None = None
+    questions: _File | None = None
+    answers: JsonFile | None = None
+
+    @property
+    def files(self) -> list[_File]:
+        return [f for f in (self.instances, self.captions, self.questions, self.answers) if f]
+
+    @property
+    def are_plain_images(self) -> bool:
+        return not (self.instances or self.labels or self.captions or self.questions)
+
+
 def load_dataset(files: DataFiles) -> Dataset:
-    """Read COCO files, VQA files and tables. A folder with none is a plain folder of images."""
+    """Read a data set in any format that we know. A folder with no labels is plain images."""
     stated = BoxFormat.parse(files.box_format) if files.box_format else None
-    files = completed(files)
-    assert files.images
-    instances, captions, questions, answers = _opened(files)
-    index = _Index(ImageFolder(files.images))
+    config = None
+    if files.folder and files.folder.suffix.lower() in (".yaml", ".yml"):
+        from lookhere.datasets.label_formats import yolo_root
+
+        config, files = files.folder, replace(files, folder=yolo_root(files.folder))
+    files, sources = _sources(files)
+    instances, captions, questions = sources.instances, sources.captions, sources.questions
+    index = _Index(sources.images)
+    parts = [file.digest for file in sources.files]
+    categories: list[str] = []
     if listing := next((f for f in (instances, captions) if isinstance(f, JsonFile)), None):
         index.samples = coco.read_images(listing, index.folder.locate)
-    categories: list[str] = []
     if isinstance(instances, JsonFile):
         categories = coco.add_instances(instances, index.samples)
     elif instances:
+        index.expect(instances.entries)
         stated = tables.add_regions(instances, stated, index.sample_of)
         named = (each.category for s in index.samples.values() for each in s.annotations)
         categories = list(dict.fromkeys(filter(None, named)))
+    elif sources.labels:
+        # Here, since the client's own install has neither globox nor PyYAML.
+        from lookhere.datasets.label_formats import read_labels
+
+        data = files.folder if files.folder and files.folder.is_dir() else index.folder.root
+        labels = read_labels(sources.labels, index.folder, data, config)
+        if stated and (
+            stated.layout != labels.box_format.layout
+            or (labels.box_format.normalised and not stated.normalised)
+        ):
+            raise InvalidInput("box-format", f"{sources.labels.kind} are not {stated}")
+        index.add(labels.samples)
+        stated, categories = stated or labels.box_format, labels.categories
+        parts += labels.digests
     if captions:
         coco.add_captions(captions, index.samples)
     if isinstance(questions, JsonFile):
-        for entry, question in vqa.read_questions(questions, answers):
+        asked = list(vqa.read_questions(questions, sources.answers))
+        index.expect(entry for entry, _ in asked)
+        for entry, question in asked:
             index.sample_of(entry).questions.append(question)
     elif questions:
+        index.expect(questions.entries)
         tables.add_questions(questions, index.sample_of)
-    parts = [file.digest for file in (instances, captions, questions, answers) if file]
-    if not (instances or captions or questions):
-        parts = [path.relative_to(files.images).as_posix() for path in index.folder.files]
-        index.samples = {name: Sample(name, files.images / name) for name in parts}
+    root = index.folder.root
+    if sources.are_plain_images:
+        parts = [path.relative_to(root).as_posix() for path in index.folder.files]
+        index.samples = {name: Sample(name, root / name) for name in parts}
     if not (samples := list(index.samples.values())):
-        raise InvalidInput("data", f"found no images in {files.folder or files.images}")
-    if instances:
-        _set_upright(samples, str(instances.path), stated or BoxFormat(), files.stored_frame)
+        raise InvalidInput("data", f"found no images in {files.folder or root}")
+    source = instances.path if instances else sources.labels and sources.labels.root
+    if source:
+        set_upright(samples, str(source), stated or BoxFormat(), files.stored_frame)
         parts += [str(stated or BoxFormat()), "stored" if files.stored_frame else "upright"]
     digest = hashlib.sha256(repr(parts).encode()).hexdigest()
     facts = coco.category_facts(instances) if isinstance(instances, JsonFile) else ({}, {})
-    return Dataset(samples, categories, digest, instances is not None, *facts)
+    return Dataset(samples, categories, digest, source is not None, *facts)
 
 
-def _opened(
-    files: DataFiles,
-) -> tuple[_File | None, JsonFile | None, _File | None, JsonFile | None]:
-    instances, questions = _read(files.instances), _read(files.questions)
-    captions, answers = (
-        JsonFile(path) if path else None for path in (files.captions, files.answers)
-    )
-    if answers and not instances and "images" in answers.content:
-        instances, answers = answers, None  # a COCO file that is called annotations.json
-    if files.folder and files.folder.is_file() and (given := _read(files.folder)):
-        keys = given.columns if isinstance(given, TableFile) else given.content.keys()
-        asks = "question" in keys or "questions" in keys
-        questions = questions or (given if asks else None)
-        if not asks or keys & {"bbox", "x", "x1", "cx"}:
-            instances = instances or given
-    return instances, captions, questions, answers
+def _sources(given: DataFiles) -> tuple[DataFiles, _Sources]:
+    """What the user named comes first, then well-known names, then what files hold."""
+    files = completed(given)
+    assert files.images
+    sources = _Sources(ImageFolder(files.images))
+    lone = files.folder if files.folder and files.folder.is_file() else None
+    if named := given.instances or lone:
+        sources.labels = label_search.named_labels(named, sources.images, files.split)
+    if sources.labels and named == lone:
+        root, lone = sources.labels.root, None
+        if root.name.lower() == "labels" and not given.images:
+            sources.images = ImageFolder(image_root(root.parent, None))
+    sources.instances = None if sources.labels else _read(files.instances)
+    sources.questions = _read(files.questions)
+    sources.captions = JsonFile(files.captions) if files.captions else None
+    sources.answers = answers = JsonFile(files.answers) if files.answers else None
+    if answers and not (sources.instances or sources.labels) and "images" in answers.content:
+        sources.instances, sources.answers = answers, None  # COCO, called annotations.json
+    if file := _read(lone):
+        is_table = isinstance(file, TableFile)
+        keys = file.columns if isinstance(file, TableFile) else set(file.content)
+        asks = tables.has_questions(keys) if is_table else bool(keys & {"question", "questions"})
+        sources.questions = sources.questions or (file if asks else None)
+        if not sources.labels and (not asks or keys & {"bbox", "x", "x1", "cx"}):
+            sources.instances = sources.instances or file
+    if files.folder and files.folder.is_dir() and not named:
+        _search(files.folder, files.split, sources)
+    return files, sources
+
+
+def _search(folder: Path, split: str | None, sources: _Sources) -> None:
+    if not sources.are_plain_images:
+        label_search.warn_of_unread(folder, sources.images, [f.path for f in sources.files])
+        return
+    for found in label_search.found_labels(folder, sources.images, split):
+        if found.kind not in (Kind.REGIONS, Kind.QUESTIONS):
+            sources.labels = found
+            continue
+        table = TableFile(found.paths[0])
+        if found.kind is Kind.REGIONS:
+            sources.instances = table
+        if found.kind is Kind.QUESTIONS or tables.has_questions(table.columns):
+            sources.questions = table
 
 
 def _read(path: Path | None) -> _File | None:
@@ -80,6 +150,8 @@ def _read(path: Path | None) -> _File | None:
         return None
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
         raise InvalidInput(str(path), "is a workbook; save the sheet as CSV")
+    if path.suffix.lower() == ".xml" and path.is_file():
+        raise InvalidInput(str(path), "is neither Pascal VOC nor CVAT")
     return TableFile(path) if path.suffix.lower() in (*tables.SUFFIXES, ".txt") else JsonFile(path)
 
 
@@ -90,64 +162,40 @@ class _Index:
         self.folder = folder
         self.samples: dict[str, Sample] = {}
         self._by_path: dict[Path, Sample] = {}
+        self._located: dict[str, Path] = {}
+
+    def add(self, samples: Iterable[Sample]) -> None:
+        """An image that is already listed, by a file of captions, gets the regions."""
+        self.expect(())
+        for sample in samples:
+            if listed := self._by_path.get(sample.path):
+                listed.annotations, listed.size = sample.annotations, sample.size or listed.size
+            else:
+                self.samples[id_text(sample.id)] = sample
+
+    def expect(self, entries: Iterable[Entry]) -> None:
+        """Find a file's images together, since its names bear on each other."""
+        names = (entry.fields.get("image") for entry in entries)
+        self._located = self.folder.locate(str(n) for n in names if isinstance(n, str | int))
+        self._by_path = {sample.path: sample for sample in self.samples.values()}
 
     def sample_of(self, entry: Entry) -> Sample:
         """By the entry's `image_id`, its `image` (a file name), or both."""
         name = entry.fields.get("image")
-        path = self.folder.locate(str(name)) if isinstance(name, str | int) else None
+        path = self._located[str(name)] if isinstance(name, str | int) else None
         if "image_id" not in entry.fields and path:
-            self._by_path = self._by_path or {s.path: s for s in self.samples.values()}
             if path not in self._by_path:
                 self._by_path[path] = self.samples[str(path)] = Sample(entry.id("image"), path)
             return self._by_path[path]
         if "image_id" not in entry.fields:
             raise entry.error("names no image")
         key = entry.key("image_id")
-        sample = self.samples.get(key) or Sample(
-            entry.id("image_id"), path or self.folder.locate_id(key)
-        )
+        key = key if key in self.samples else without_point(key)
+        if key not in self.samples:
+            found = path or self.folder.locate_id(entry.key("image_id"))
+            self.samples[key] = Sample(entry.id("image_id"), found)
+            self._by_path.setdefault(found, self.samples[key])
+        sample = self.samples[key]
         if path and path != sample.path:
             raise entry.error(f"image_id {key} is both {sample.path.name} and {path.name}")
-        return self.samples.setdefault(key, sample)
-
-
-def _set_upright(
-    samples: Sequence[Sample], source: str, boxes: BoxFormat, stored_frame: bool
-) -> None:
-    """Only fractions and the stored frame need the images to be opened."""
-    listed = (each.numbers for sample in samples for each in sample.annotations)
-    usable = [box for box in listed if box and all(isinstance(v, int | float) for v in box)]
-    boxes.check_plausible(source, usable)
-    if boxes.layout == "xywh" and not boxes.normalised and not stored_frame:
-        return
-    for sample in (each for each in samples if each.annotations):
-        frame = Frame(sample.size or (1, 1))
-        if stored_frame or boxes.normalised:
-            try:
-                data = read_image_file(sample.path)
-                frame = Frame(image_size(data), image_orientation(data) if stored_frame else 1)
-            except InvalidInput as error:
-                sample.problem = error
-                continue
-            if sample.size == frame.size:
-                sample.size = frame.upright_size
-            elif sample.size and frame.size != frame.upright_size:
-                sample.problem = size_mismatch(sample, frame.size, "; leave --frame stored out")
-        sample.annotations = [_upright(each, boxes, frame) for each in sample.annotations]
-
-
-def _upright(annotation: Annotation, boxes: BoxFormat, frame: Frame) -> Annotation:
-    if annotation.numbers:
-        try:
-            box = frame.upright(boxes.box(annotation.numbers, frame.size))
-            assert isinstance(box, Box)
-            annotation = replace(annotation, bbox=list(box.xywh))
-        except InvalidInput as error:
-            annotation = replace(annotation, bbox=error)
-    if annotation.segmentation and frame.orientation != 1:
-        with suppress(InvalidInput):  # it fails again on use, where it gets its line
-            mask = frame.upright(coco.segmentation_mask(annotation.segmentation, frame.size))
-            assert isinstance(mask, Mask)
-            runs = {"size": [mask.height, mask.width], "counts": mask.runs}
-            annotation = replace(annotation, segmentation=runs)
-    return annotation
+        return sample

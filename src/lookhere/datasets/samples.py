@@ -1,7 +1,9 @@
 """What a data set holds, whatever files it came from."""
 
 import os
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +22,11 @@ def id_text(value: Id) -> str:
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
+def without_point(text: str) -> str:
+    """In a column that has a blank, pandas writes 7 as 7.0."""
+    return re.sub(r"\A(-?[0-9]+)\.0\Z", r"\1", text)
+
+
 @dataclass(frozen=True)
 class Annotation:
     """One labelled region. Its geometry is checked on use, so that a bad one fails alone."""
@@ -30,6 +37,9 @@ class Annotation:
     segmentation: Any = None
     is_crowd: bool = False
     extra: Mapping[str, Any] = field(default_factory=dict)  # its other fields or columns
+    rotation: float = 0  # degrees clockwise. Once loaded, `bbox` is the box around the turned one
+    note: str | None = None  # what its file says that is not used
+    given_bbox: Any = None  # as it was written, where loading has converted `bbox`
 
     @property
     def numbers(self) -> list[Any] | None:
@@ -43,6 +53,18 @@ class Annotation:
         if not (numbers := self.numbers):
             raise InvalidInput("bbox", f"{self.bbox!r} is not four numbers")
         return Box(*numbers)
+
+    def note_within(self, size: Size | None) -> str | None:
+        """How the box that is used in an image of this size differs from what the file says."""
+        notes = [self.note] if self.note else []
+        if size and (numbers := self.numbers):
+            with suppress(InvalidInput, TypeError, OverflowError):  # that is an error on use
+                x, y, width, height = numbers
+                # Rounding often takes a box up to a pixel past the edge.
+                if max(-x, -y, x + width - size[0], y + height - size[1]) > 1:
+                    used = self.box().clipped(size)
+                    notes.append(f"clipped to {','.join(f'{value:g}' for value in used.xywh)}")
+        return "; ".join(notes) or None
 
 
 @dataclass(frozen=True)

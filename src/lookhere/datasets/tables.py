@@ -1,5 +1,6 @@
 """Regions and questions from a CSV, TSV or JSONL table: one row each."""
 
+import ast
 import csv
 import io
 import json
@@ -7,11 +8,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from lookhere.datasets import coco, vqa
 from lookhere.datasets.json_file import Entry
-from lookhere.datasets.samples import Annotation, Id, Question, Sample, id_text
+from lookhere.datasets.samples import Annotation, Id, Question, Sample, id_text, without_point
 from lookhere.datasets.text_file import read_text
 from lookhere.errors import InvalidInput
 from lookhere.framing import BoxFormat
@@ -46,10 +49,19 @@ _COLUMNS = {
     for name, others in _ALIASES.items()
     for alias in (name.replace("_", ""), *others.split())
 }
+# These count only where no other column has that meaning, and stay among a row's other columns.
+_SECOND_CHOICES = {
+    "labelname": "category",
+    "answers": "answers",
+    "text": "text",
+    **dict.fromkeys(("iscrowd", "isgroupof"), "is_crowd"),
+    **dict.fromkeys(("imagewidth", "imgwidth", "imagew", "imgw"), "image_width"),
+    **dict.fromkeys(("imageheight", "imgheight", "imageh", "imgh"), "image_height"),
+}
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 30  # lines; titles and notes may come first
 _HUGE_CELL = 2**30  # a polygon can be longer than the csv module's default limit
-# Corners come first: beside them, `width` and `height` are the image's.
+# Corners come first: `width` and `height` may stand beside them.
 _BOX_COLUMNS = (
     ("xyxy", ("x1", "y1", "x2", "y2")),
     ("xywh", ("x", "y", "width", "height")),
@@ -91,7 +103,10 @@ class TableFile:
     def _rows(self, text: str) -> Iterator[Entry]:
         lines = list(io.StringIO(text, newline=None))
         csv.field_size_limit(max(csv.field_size_limit(), _HUGE_CELL))
-        start, delimiter = self._header(lines)
+        if not (found := _header(lines)):
+            examples = "image,x,y,width,height or image,question"
+            raise InvalidInput(str(self.path), f"has no header such as {examples}")
+        start, delimiter = found
         reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
         header = next(reader)
         names, read = _names(f"{self.path}, line {start + 1}", header), reader.line_num
@@ -108,28 +123,62 @@ class TableFile:
             if list(map(_plain, cells)) != list(map(_plain, header)) and "".join(cells).strip():
                 yield self._entry(where, header, names, [cell.strip() for cell in cells])
 
-    def _header(self, lines: list[str]) -> tuple[int, str]:
-        for start, line in enumerate(lines[:_HEADER_WITHIN]):
-            for delimiter in _DELIMITERS:
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                known = {_COLUMNS.get(_plain(cell)) for cell in cells} - {None}
-                if len(known) > 1 and known & {"image", "image_id"}:
-                    return start, delimiter
-        raise InvalidInput(
-            str(self.path), "has no header such as image,x,y,width,height or image,question"
-        )
-
     def _entry(
         self, where: str, headings: list[str], names: list[str | None], values: list[Any]
     ) -> Entry:
         self.columns.update(filter(None, names))
         entry = Entry(where, {})
         for heading, name, value in zip(headings, names, values, strict=False):
-            if value not in ("", None) and (name or heading.strip()):
-                (entry.fields if name else entry.extra)[name or heading.strip()] = value
+            if value in ("", None):
+                continue
+            if name:
+                entry.fields[name] = value
+            if heading.strip() and _plain(heading) not in _COLUMNS:
+                entry.extra[heading.strip()] = value
         return entry
 
 
+def glimpsed_columns(text: str, suffix: str) -> set[str]:
+    """The columns that we know, from the start of a file. None, unless one names the image."""
+    lines = text.splitlines()[:_HEADER_WITHIN]
+    headings: list[str] = []
+    if suffix in (".jsonl", ".ndjson") and lines:
+        headings = re.findall(r'"([^"]+)"\s*:', lines[0])
+    elif found := _header(lines):
+        headings = _cells(lines[found[0]], found[1])
+    known = set(filter(None, map(_meaning, map(_plain, headings))))
+    return known if known & {"image", "image_id"} else set()
+
+
+def has_regions(columns: set[str]) -> bool:
+    in_columns = any(columns.issuperset(names) for _, names in _BOX_COLUMNS)
+    return in_columns or bool(columns & {"bbox", "segmentation"})
+
+
+def has_questions(columns: set[str]) -> bool:
+    """LLaVA's files have the question as `text`; without its id, that may be a caption."""
+    return "question" in columns or {"question_id", "text"} <= columns
+
+
+def _header(lines: list[str]) -> tuple[int, str] | None:
+    """Its line and its delimiter."""
+    for start, line in enumerate(lines[:_HEADER_WITHIN]):
+        for delimiter in _DELIMITERS:
+            known = {_meaning(_plain(cell)) for cell in _cells(line, delimiter)} - {None}
+            if len(known) > 1 and known & {"image", "image_id"}:
+                return start, delimiter
+    return None
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _meaning(plain: str) -> str | None:
+    return _COLUMNS.get(plain) or _SECOND_CHOICES.get(plain)
+
+
+@lru_cache(maxsize=1024)  # asked again for every row
 def _plain(heading: str) -> str:
     return re.sub(r"[\W_]+", "", heading).lower()
 
@@ -139,6 +188,9 @@ def _names(where: str, headings: list[str]) -> list[str | None]:
     for name in filter(None, names):
         if len(same := [h for h, other in zip(headings, names, strict=True) if other == name]) > 1:
             raise InvalidInput(where, f"{same[0]!r} and {same[1]!r} both mean {name}; rename one")
+    for position, heading in enumerate(headings):
+        if (second := _SECOND_CHOICES.get(_plain(heading))) and second not in names:
+            names[position] = second
     return names
 
 
@@ -150,7 +202,7 @@ def add_regions(
         ((layout, names) for layout, names in _BOX_COLUMNS if table.columns.issuperset(names)),
         (None, ()),
     )
-    if not layout and not table.columns & {"bbox", "segmentation"}:
+    if not has_regions(table.columns):
         wanted = "x,y,width,height, or x1,y1,x2,y2, or bbox; nor a question column"
         raise InvalidInput(str(table.path), f"has no box columns: {wanted}")
     if not layout and not stated and "bbox" in table.columns:
@@ -165,34 +217,120 @@ def add_regions(
         for entry in table.entries
     ]
     number = _number_reader([v for box in boxes if isinstance(box, list) for v in box])
+    boxes = [
+        [number(entry, value) for value in box] if isinstance(box, list) else box
+        for entry, box in zip(table.entries, boxes, strict=True)
+    ]
+    is_open_images = layout == "xyxy" and "labelname" in map(_plain, table.entries[0].extra)
+    class_names = _class_descriptions(table.path) if is_open_images else {}
+    if is_open_images and not stated and all(_are_fractions(box) for box in boxes[:100]):
+        stated = BoxFormat("xyxy", normalised=True)
+    # Fractions fit an image of any size.
+    size_columns = None if stated and stated.normalised else _size_columns(table, layout, boxes)
     seen: set[tuple[str, str]] = set()
     for position, (entry, box) in enumerate(zip(table.entries, boxes, strict=True), 1):
         sample = sample_of(entry)
+        category = without_point(entry.optional_text("category") or "")
         annotation = Annotation(
             _row_id(entry, "annotation_id", position, table, sample, seen),
-            entry.optional_text("category"),
-            [number(entry, value) for value in box] if isinstance(box, list) else box,
+            class_names.get(category.lower(), category) or None,
+            box,
             _parsed(entry.fields.get("segmentation")),
-            extra=entry.extra,
+            coco.is_set(entry.fields.get("is_crowd")),
+            entry.extra,
+            note=coco.rotation_note(entry.extra),
         )
         sample.annotations.append(annotation)
+        if size_columns:
+            _set_size(sample, entry, [number(entry, entry.fields.get(n)) for n in size_columns])
     return stated or (BoxFormat(layout, normalised=None) if layout else None)
 
 
+def _are_fractions(box: list[Any]) -> bool:
+    return all(value <= 1.05 for value in box if isinstance(value, int | float))
+
+
+def _class_descriptions(table: Path) -> dict[str, str]:
+    """Open Images' names by code, from its file near the boxes."""
+    outer = table.absolute().parent.parent
+    places = (table.parent, outer, outer / "metadata", outer.parent / "metadata")
+    for path in (path for place in places for path in sorted(place.glob("[!.]*"))):
+        if re.fullmatch(r"(.*class-descriptions.*|classes)\.csv", path.name.lower()):
+            rows = re.findall(r'(/m/\w+)"?[,;\t] *"?([^\r\n]*?)"?(?=[\r\n]|\Z)', read_text(path)[0])
+            return {code.lower(): name for code, name in rows}
+    return {}
+
+
+def _size_columns(table: TableFile, layout: str | None, boxes: list[Any]) -> tuple[str, str] | None:
+    """Beside corners, `width` and `height` are the image's, unless they repeat the box's."""
+    if table.columns >= {"image_width", "image_height"}:
+        return "image_width", "image_height"
+    if layout != "xyxy" or not table.columns >= {"width", "height"}:
+        return None
+    repeats = 0
+    for entry, box in zip(table.entries, boxes, strict=True):
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            width, height = (
+                float(str(entry.fields[n]).replace(",", ".")) for n in ("width", "height")
+            )
+            repeats += abs(box[2] - box[0] - width) < 2 and abs(box[3] - box[1] - height) < 2
+    return None if repeats > len(boxes) / 2 else ("width", "height")
+
+
+def _set_size(sample: Sample, entry: Entry, sides: list[Any]) -> None:
+    if not all(isinstance(side, int | float) and 1 <= side < 1e9 for side in sides):
+        return  # blank, or "n/a": the row does not say
+    size = round(sides[0]), round(sides[1])
+    if sample.size not in (None, size):
+        problem = (
+            f"says {size[0]} x {size[1]}, but earlier rows give {sample.path.name} another size"
+        )
+        sample.problem = entry.error(problem)
+    sample.size = sample.size or size
+
+
 def add_questions(table: TableFile, sample_of: Callable[[Entry], Sample]) -> None:
-    if "question" not in table.columns:
+    if not (column := next((name for name in ("question", "text") if name in table.columns), None)):
         raise InvalidInput(str(table.path), "has no column named question")
     seen: set[tuple[str, str]] = set()
     for position, entry in enumerate(table.entries, 1):
         sample, answer = sample_of(entry), entry.fields.get("answer")
-        if isinstance(answer, bool):
-            answer = "yes" if answer else "no"
+        listed = _answer_list(
+            entry.fields.get("answers", answer if isinstance(answer, list) else None)
+        )
+        given = tuple(map(without_point, vqa.given_answers(entry, listed)))
+        text = entry.optional_text(column) or ""
         question = Question(
             _row_id(entry, "question_id", position, table, sample, seen),
-            entry.optional_text("question") or "",
-            None if answer is None else id_text(answer),
+            text.replace("<image>", "").strip() if column == "text" else text,
+            vqa.majority(given) if answer is None or isinstance(answer, list) else _answer(answer),
+            given,
         )
         sample.questions.append(question)
+
+
+def _answer(value: Any) -> str:
+    return ("yes" if value else "no") if isinstance(value, bool) else without_point(id_text(value))
+
+
+def _answer_list(cell: Any) -> list[Any]:
+    """A list; or in one cell, as JSON or Python writes it, or between bars or semicolons."""
+    if isinstance(cell, str) and cell.startswith("["):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            # NumPy prints no commas, and Python would join such strings into one.
+            cell = (
+                _parsed(cell)
+                if '"' in cell[:2]
+                else ast.literal_eval(re.sub(r"'\s+'", "', '", cell))
+            )
+    if isinstance(cell, str):
+        cell = re.split(r"\s*[|;]\s*", cell)
+    listed = cell if isinstance(cell, list) else [cell]
+    return [
+        _answer(each) if isinstance(each, bool) else each
+        for each in listed
+        if each not in (None, "")
+    ]
 
 
 def _row_id(

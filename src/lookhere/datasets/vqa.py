@@ -17,12 +17,11 @@ def read_questions(
         raise next(iter(labels.values())).error(f"no question_id matches {questions.path}")
     for key, entry in entries.items():
         label = labels.get(key, Entry("", {}))
-        given = _given_answers(label)
-        majority = Counter(given).most_common(1)[0][0] if given else None
+        given = given_answers(label, label.fields.get("answers"))
         question = Question(
             entry.id("question_id"),
             entry.optional_text("question") or "",
-            label.optional_text("multiple_choice_answer") or majority,
+            label.optional_text("multiple_choice_answer") or majority(given),
             given,
             label.optional_text("answer_type"),
             label.optional_text("question_type"),
@@ -30,8 +29,13 @@ def read_questions(
         yield entry, question
 
 
-def _given_answers(label: Entry) -> tuple[str, ...]:
-    listed = label.fields.get("answers") or []
+def majority(answers: tuple[str, ...]) -> str | None:
+    return Counter(answers).most_common(1)[0][0] if answers else None
+
+
+def given_answers(label: Entry, listed: object) -> tuple[str, ...]:
+    """From a list of answers, or of objects that hold one each."""
+    listed = listed or []
     if not isinstance(listed, list):
         raise label.error("'answers' is not a list")
     entries = (entry if isinstance(entry, dict) else {"answer": entry} for entry in listed)

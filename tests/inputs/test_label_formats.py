@@ -1,0 +1,285 @@
+"""YOLO, Pascal VOC, labelme, CVAT and SAM, and folders whose labels cannot be read."""
+
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lookhere import Box, InvalidInput
+from lookhere.datasets import DataFiles, load_dataset
+from lookhere.datasets.coco import segmentation_mask
+from lookhere.errors import attempt
+from tests.support.data import blocks, png, turned
+
+SAMPLES = Path(__file__).parent / "samples"
+BOX = Box(8, 12, 16, 12)
+ROW = "0 0.25 0.375 0.25 0.25\n"
+BNDBOX = "<bndbox><xmin>8</xmin><ymin>12</ymin><xmax>24</xmax><ymax>24</ymax></bndbox>"
+CVAT_BOX = '<box label="café" xtl="8" ytl="12" xbr="24" ybr="24"/>'
+
+
+def voc(*objects, name="a.png"):
+    listed = "".join(
+        f"<object>\n<name>café</name>{each}</object>\n" for each in objects or [BNDBOX]
+    )
+    size = "<size><width>64</width><height>48</height></size>"
+    head = '<?xml version="1.0" encoding="utf-8"?>\n'
+    return f"{head}<annotation>\n<filename>{name}</filename>{size}{listed}</annotation>"
+
+
+def cvat(shapes=CVAT_BOX):
+    image = f'<image id="0" name="a.png" width="64" height="48">\n{shapes}</image>'
+    return f"<annotations>\n<version>1.1</version>{image}</annotations>"
+
+
+def labelme(kind="rectangle", points=((24, 24), (8, 12))):
+    shape = {"label": "café", "points": points, "shape_type": kind}
+    content = {"shapes": [shape], "imagePath": "..\\images\\a.png"}
+    return json.dumps(content, indent=1, ensure_ascii=False)
+
+
+def write(folder, files, encoding="utf-8"):
+    """A name with no text is an image."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(png(size=(64, 48)) if text is None else text.encode(encoding))
+    return folder
+
+
+def load(path, **options):
+    return load_dataset(DataFiles(path, **options))
+
+
+def regions(path, **options):
+    samples = load(path, **options).samples
+    return [(s.id, each.category, attempt(each.box)) for s in samples for each in s.annotations]
+
+
+def only_region(folder, files):
+    [sample] = load(write(folder, {"a.png": None, **files})).samples
+    [region] = sample.annotations
+    return region
+
+
+FORMATS = {
+    "yolo": {"labels/a.txt": ROW, "data.yaml": "names:\n  0: café\n"},
+    "darknet": {"images/a.txt": ROW, "images/classes.txt": "café\n"},
+    "voc": {"Annotations/a.xml": voc()},
+    "cvat": {"annotations.xml": cvat()},
+    "labelme": {"json/a.json": labelme()},
+}
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("encoding", "line_end", "case"),
+    [
+        ("utf-8", "\n", str),
+        ("utf-8-sig", "\r\n", str.upper),
+        ("utf-16", "\r\n", str),
+        ("cp1252", "\r", str),
+    ],
+)
+def test_each_format_however_it_was_saved(tmp_path, format, encoding, line_end, case):
+    files = {case(name): text.replace("\n", line_end) for name, text in FORMATS[format].items()}
+    write(tmp_path, {"images/a.png": None, **files}, encoding)
+    assert regions(tmp_path) == [("a.png", "café", BOX)]
+    assert load(tmp_path).categories == ["café"]
+
+
+def test_the_samples():
+    assert regions(SAMPLES / "labelme-folder") == [("a.png", "block", Box(8, 8, 16, 16))]
+    [sample] = load(SAMPLES / "sam-mask-list").samples
+    [mask] = sample.annotations
+    assert (sample.size, mask.box(), mask.extra["predicted_iou"]) == (
+        (64, 48),
+        Box(8, 8, 16, 16),
+        0.9,
+    )
+    assert segmentation_mask(mask.segmentation, (64, 48)).to_array().sum() == 256
+
+
+@pytest.mark.parametrize(
+    ("row", "score", "pixels"),
+    [
+        ("\n 0\t0.25\t.375  2.5e-1 0.25 \n\n", None, None),
+        ("0,0.25,0.375,0.25,0.25", None, None),
+        ("0, 0.25, 0.375, 0.25, 0.25", None, None),
+        ("0;0,25;0,375;0,25;0,25", None, None),
+        ("0 0,25 0,375 0,25 0,25", None, None),
+        ("0.0 0.25 0.375 0.25 0.25 0.9", 0.9, None),
+        ("0 0.125 0.25 0.375 0.25 0.375 0.5 0.125 0.5", None, 192),
+        ("0 0.125 0.25 0.375 0.25 0.375 0.5 0.125 0.5 0.9", 0.9, 192),
+    ],
+)
+def test_yolo_rows(tmp_path, row, score, pixels):
+    region = only_region(tmp_path, {"a.txt": row, "data.yaml": "names: [no]"})
+    assert (region.category, region.box(), region.extra.get("score")) == ("no", BOX, score)
+    assert region.given_bbox == [0.25, 0.375, 0.25, 0.25]
+    outline = region.segmentation
+    assert (outline and segmentation_mask(outline, (64, 48)).to_array().sum()) == pixels
+
+
+def test_yolo_keypoints_are_no_polygon(tmp_path):
+    files = {
+        "a.txt": ROW.strip() + " 0.9 0.9 0.1 0.1",
+        "data.yaml": "kpt_shape: [2, 2]\nnames: [a]",
+    }
+    assert only_region(tmp_path, files).box() == BOX
+
+
+def test_yolo_fractions_are_of_the_upright_photo(tmp_path):
+    (write(tmp_path, {"a.txt": ROW}) / "a.jpg").write_bytes(turned(blocks(size=(48, 64)), 6))
+    assert regions(tmp_path) == [("a.jpg", "0", BOX)]
+
+
+def test_a_bad_yolo_row_fails_alone(tmp_path):
+    rows = f"0 0.5\n7 0.5 0.5 0.1 0.1\n0 8 8 16 16\n0 0.5 x 0.1 0.1\n{ROW}"
+    write(tmp_path, {"a.png": None, "a.txt": rows, "b.png": None, "b.txt": ROW, "x.names": "dog"})
+    *bad, good, _ = (box for _, _, box in regions(tmp_path))
+    causes = ("has 2 values", "class 7 is not in", "has numbers that are not fr", "lacks a coord")
+    for line, (error, cause) in enumerate(zip(bad, causes, strict=True), 1):
+        assert f"a.txt, line {line}: {cause}" in str(error)
+    assert good == BOX
+
+
+@pytest.mark.parametrize("place", ["{kind}/{split}", "{split}/{kind}", "{split}_{kind}"])
+def test_splits_keep_their_own_photos(tmp_path, place):
+    files = {"data.yaml": "names: [dog, cat]"}
+    for number, split in enumerate(("train", "valid")):
+        files[place.format(kind="images", split=split) + "/1.png"] = None
+        files[place.format(kind="labels", split=split) + "/1.txt"] = f"{number}{ROW[1:]}"
+    files[place.format(kind="images", split="train") + "/2.png"] = None
+    files[place.format(kind="labels", split="valid") + "/2.txt"] = f"1{ROW[1:]}"
+    write(tmp_path, files)
+
+    def found(data, **options):
+        return [
+            (each.category, sample.file_size and "train" in str(sample.path.relative_to(tmp_path)))
+            for sample in load(data, **options).samples
+            for each in sample.annotations
+        ]
+
+    everything = [("dog", True), ("cat", False), ("cat", None)]
+    assert found(tmp_path) == found(tmp_path / "data.yaml") == everything
+    assert found(tmp_path, split="val") == found(tmp_path, split="valid") == everything[1:]
+    labels = tmp_path / place.format(kind="labels", split="valid")
+    assert found(tmp_path, instances=labels) == everything[1:]
+
+
+def test_the_voc_layout(tmp_path):
+    files = {"ImageSets/Main/val.txt": "b\n", "SegmentationClass/a.png": None}
+    for name in "ab":
+        files |= {f"JPEGImages/{name}.jpg": None, f"Annotations/{name}.xml": voc(name="old.jpg")}
+    write(tmp_path, files)
+    assert regions(tmp_path) == [(f"JPEGImages/{name}.jpg", "café", BOX) for name in "ab"]
+    assert regions(tmp_path, split="val") == regions(tmp_path / "Annotations/b.xml")
+    assert load(tmp_path).samples[0].size == (64, 48)
+
+
+def test_a_bad_voc_object_fails_alone(tmp_path):
+    part = f"<part><name>head</name>{BNDBOX.replace('24', '14')}</part><difficult>1</difficult>"
+    write(tmp_path, {"a.png": None, "a.xml": voc(BNDBOX.replace(">8<", ">30<"), "", part + BNDBOX)})
+    swapped, empty, good = load(tmp_path).samples[0].annotations
+    assert "a.xml, object 1: xmax must be greater than xmin" in str(attempt(swapped.box))
+    assert "a.xml, object 2: lacks a coordinate" in str(attempt(empty.box))
+    assert (good.box(), good.extra) == (BOX, {"difficult": "1"})
+
+
+TURN = "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
+ROBNDBOX = "<robndbox><cx>16</cx><cy>18</cy><w>16</w><h>12</h><angle>1.57079633</angle></robndbox>"
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "box"),
+    [
+        ("a.xml", voc(BNDBOX + TURN), Box(10, 10, 12, 16)),
+        ("a.xml", voc(ROBNDBOX), Box(10, 10, 12, 16)),
+        ("x.xml", cvat(CVAT_BOX.replace("/>", ' rotation="90"/>')), Box(10, 10, 12, 16)),
+        ("x.xml", cvat('<tag label="day"/><polygon label="a" points="8,12;24,12;24,24"/>'), BOX),
+        ("x.xml", cvat('<ellipse label="a" cx="16" cy="18" rx="8" ry="6"/>'), BOX),
+        ("a.json", labelme("polygon", [[8, 12], [24, 12], [24, 24]]), BOX),
+        ("a.json", labelme("circle", [[16, 18], [19, 22]]), Box(11, 13, 10, 10)),
+    ],
+    ids=range(7),
+)
+def test_shapes_have_a_box_and_an_outline(tmp_path, name, text, box):
+    region = only_region(tmp_path, {name: text})
+    assert region.box() == box
+    area = segmentation_mask(region.segmentation, (64, 48)).to_array().sum()
+    assert 0.4 <= area / (box.width * box.height) <= 1
+
+
+def test_a_shape_that_is_not_read_is_an_error_of_its_own(tmp_path):
+    shapes = '<cuboid label="a"/><points label="a" points="3,4"/>'
+    cuboid, point = regions(write(tmp_path, {"a.png": None, "annotations.xml": cvat(shapes)}))
+    assert "shape 1: is a cuboid, which is not read" in str(cuboid[2])
+    assert "shape 2: is a point or a straight line" in str(point[2])
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"label_2/a.txt": "Car 0.00 0 -1.58 587 173 614 200 1.65 1.67 3.64"}, r"a\.txt: seems"),
+        ({"a.txt": "10 10 50 10 50 40 10 40 plane 0"}, r"a\.txt: seems to hold labels"),
+        ({"a.txt": "0 8 12 16 12"}, r"a\.txt: seems to hold labels"),
+        ({"boxes.csv": "a.png,8,12,24,24,dog"}, r"boxes\.csv: seems to hold labels"),
+        ({"train.txt": "a.png 8,12,24,24,0"}, r"train\.txt: seems to hold labels"),
+        ({"via.json": '{"a": {"regions": [{"shape_attributes": {}}]}}'}, r"via\.json: seems"),
+        ({"x/y/coco.json": '{"images": [], "annotations": [{"bbox": []}]}'}, r"coco\.json: seems"),
+        ({"labels.xlsx": ""}, r"labels\.xlsx: seems to hold labels"),
+        ({"masks/a.png": None}, r"masks/a\.png: looks like a mask"),
+        ({"a.txt": ROW, "a.xml": voc()}, r"YOLO labels \(a.txt\) and Pascal VOC labels"),
+        ({"a.txt": ROW, "labels/a.txt": ROW}, r"labels/a\.txt: labels .*a\.png, as .*a\.txt does"),
+        ({"a.xml": voc(), "b.png": None, "b.xml": "<annot"}, r"b\.xml: is not valid XML"),
+        ({"v.xml": "<annotations><track/></annotations>"}, "export it as 'CVAT for images'"),
+    ],
+)
+def test_labels_are_never_passed_over(tmp_path, files, message):
+    write(tmp_path, {"a.png": None, **files})
+    with pytest.raises(InvalidInput, match=message):
+        load(tmp_path)
+    assert not load(None, images=tmp_path).has_instances
+
+
+def test_one_of_two_formats_can_be_chosen(tmp_path):
+    write(tmp_path, {"a.png": None, "a.txt": ROW, "a.xml": voc()})
+    assert regions(tmp_path, instances=tmp_path / "*.xml") == [("a.png", "café", BOX)]
+
+
+def test_labels_beside_those_that_are_read_are_named(tmp_path, caplog):
+    write(tmp_path, {"a.png": None, "a.txt": ROW, "questions.csv": "image,question\na.png,What?"})
+    assert load(tmp_path).samples[0].questions
+    assert "a.txt holds YOLO labels, but questions.csv is read instead" in caplog.text
+
+
+def test_other_files_leave_a_folder_plain(tmp_path):
+    digest = load(write(tmp_path, {"a.png": None})).digest
+    others = {
+        "a.txt": "A dog, 2 cats and 3 birds in 2019",
+        "a.json": '{"title": "a", "geoData": {"coordinates": [1, 2]}}',
+        "a.xml": "<xmpmeta><Rating>5</Rating></xmpmeta>",
+        "poses.txt": "1 0.1 0.2 0.3 0.4 0.5",
+        "metadata.csv": "file,width,height,iso\na.png,64,48,100",
+        "out.jsonl": '{"image_id": "a.png", "bbox": [1, 2, 3, 4]}',
+        "out.jsonl.manifest.json": '{"questions": 1}',
+    }
+    assert load(write(tmp_path, others)).digest == digest
+
+
+def test_the_digest_follows_labels_and_names(tmp_path):
+    changes = ({"a.png": None, "a.txt": ROW}, {"classes.txt": "dog"}, {"a.txt": ROW * 2})
+    assert len({load(write(tmp_path, files)).digest for files in changes}) == 3
+
+
+@given(
+    st.sampled_from(list(FORMATS)), st.integers(0, 300), st.text('01.,-e<>"[]{}:\n n', max_size=3)
+)
+def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, format, place, junk):
+    for name, text in FORMATS[format].items():
+        at = place % len(text)
+        damaged = {**FORMATS[format], name: text[:at] + junk + text[at + 2 :], "images/a.png": None}
+        outcome = attempt(regions, write(tmp_path / format, damaged))
+        assert isinstance(outcome, list) or format in str(outcome)
