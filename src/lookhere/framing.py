@@ -75,13 +75,20 @@ class BoxFormat:
         return Point(min(point.x, 1) * size[0], min(point.y, 1) * size[1])
 
     def check_plausible(self, field: str, boxes: Sequence[Sequence[float]]) -> None:
-        """Refuse boxes that all look like fractions, unless their unit was stated."""
-        if self.normalised is None and boxes and all(max(box) <= _FRACTION for box in boxes):
+        """Refuse boxes that look like fractions, unless their unit was stated."""
+        if self.normalised is None and are_fractions(boxes):
             raise InvalidInput(
                 field,
-                "every box is within one pixel of the corner; if the numbers are fractions, give "
+                "the boxes are within one pixel of the corner; if the numbers are fractions, give "
                 f"--box-format {self.layout}-normalised, and if pixels, --box-format {self.layout}",
             )
+
+
+def are_fractions(boxes: Sequence[Sequence[float]]) -> bool:
+    """All lie in the first pixel, or most do with decimals: a stray row makes no difference."""
+    small = [box for box in boxes if not any(value > _FRACTION for value in box)]
+    with_decimals = sum(any(0 < value < 1 for value in box) for box in small)
+    return bool(small) and (len(small) == len(boxes) or with_decimals > len(boxes) / 2)
 
 
 def warn_of_fractions(regions: Iterable[Region]) -> None:

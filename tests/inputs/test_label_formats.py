@@ -229,6 +229,10 @@ def test_a_shape_that_is_not_read_is_an_error_of_its_own(tmp_path):
         ({"train.txt": "a.png 8,12,24,24,0"}, r"train\.txt: seems to hold labels"),
         ({"via.json": '{"a": {"regions": [{"shape_attributes": {}}]}}'}, r"via\.json: seems"),
         ({"x/y/coco.json": '{"images": [], "annotations": [{"bbox": []}]}'}, r"coco\.json: seems"),
+        (
+            {"q.jsonl": '// ours\n{"image": "a.png", "question_id": 1, "text": "?"}'},
+            "line 1: is not",
+        ),
         ({"labels.xlsx": ""}, r"labels\.xlsx: seems to hold labels"),
         ({"masks/a.png": None}, r"masks/a\.png: looks like a mask"),
         ({"a.txt": ROW, "a.xml": voc()}, r"YOLO labels \(a.txt\) and Pascal VOC labels"),

@@ -230,3 +230,12 @@ def test_a_programs_fractions_are_pointed_out(caplog):
     assert not caplog.text
     warn_of_fractions([Box(0.1, 0.2, 0.5, 0.5)])
     assert "multiply fractions" in caplog.text
+
+
+@pytest.mark.parametrize("stray", ["nan,0.2,0.3,0.4", "4,5,6,7"])
+def test_a_stray_row_does_not_turn_fractions_into_pixels(tmp_path, stray):
+    rows = f"a,x,{stray}\n" + "a,x,0.125,0.25,0.375,0.5\n" * 2
+    with pytest.raises(InvalidInput, match="give --box-format xyxy-normalised"):
+        load(table(tmp_path, f"image,label,xmin,ymin,xmax,ymax\n{rows}"))
+    [sample] = load(table(tmp_path, f"ImageID,LabelName,XMin,YMin,XMax,YMax\n{rows}")).samples
+    assert sample.annotations[1].box() == Box(8, 12, 16, 12)

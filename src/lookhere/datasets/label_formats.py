@@ -31,6 +31,7 @@ logger = logging.getLogger(__name__)
 
 _BOX_FORMATS = {Kind.YOLO: BoxFormat("cxcywh", normalised=True), Kind.SAM: BoxFormat("xywh")}
 _NAME_FILES = ("data.y*ml", "*.y*ml", "classes.txt", "*.names", "*.labels", "labels.txt")
+_NAME_FILES_ABOVE = ("data.y*ml", "classes.txt")  # any other may be another data set's
 
 
 @dataclass
@@ -223,7 +224,7 @@ def _classes_near(folder: Path, data: Path, chosen: Path | None) -> _Classes:
     above = [each for each in folder.parents if each.is_relative_to(top)] or folder.parents[:2]
     for place in (folder, *above):
         listed = sorted(each for each in place.glob("[!.]*") if each.is_file())
-        for pattern in _NAME_FILES:
+        for pattern in _NAME_FILES_ABOVE if place == top else _NAME_FILES:
             matches = (path for path in listed if Path(folded(path.name)).match(pattern))
             if found := [each for each in map(_classes, matches) if each.names]:
                 if any(each.names != found[0].names for each in found):

@@ -35,7 +35,7 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?")
 _LABEL_WORDS = re.compile(r"label|annot|box|region")
 _GEOMETRY = re.compile(
     r'"(bbox(es)?|segmentation|shape_attributes|(rectangle|polygon|brush)labels|box2d|bndbox'
-    r'|bounding_?box(es)?|xmin|exterior|conversations|questions?)"\s*:'
+    r'|bounding_?box(es)?|xmin|exterior|conversations|question(s|_id)?)"\s*:'
     r'|"label"\s*:[^{}]*"(coordinates|points)"\s*:|<(bndbox|box|polygon)\b'
 )
 _SPLIT_NAMES = ({"val", "valid", "validation"}, {"train", "training"})
@@ -156,7 +156,9 @@ def _is_our_output(path: Path) -> bool:
     """A run may write into the folder that it reads, and must still resume."""
     if path.name.endswith("manifest.json") or os.path.exists(f"{path}.manifest.json"):
         return True
-    return all(os.path.exists(path.parent / name) for name in ("manifest.json", "records.jsonl"))
+    return path.name in ("records.jsonl", "metrics.json") and os.path.exists(
+        path.with_name("manifest.json")
+    )
 
 
 def _kind(path: Path, of_an_image: bool) -> Kind | None:

@@ -17,7 +17,7 @@ from lookhere.datasets.json_file import Entry
 from lookhere.datasets.samples import Annotation, Id, Question, Sample, id_text, without_point
 from lookhere.datasets.text_file import read_text
 from lookhere.errors import InvalidInput
-from lookhere.framing import BoxFormat
+from lookhere.framing import BoxFormat, are_fractions
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 
@@ -142,8 +142,9 @@ def glimpsed_columns(text: str, suffix: str) -> set[str]:
     """The columns that we know, from the start of a file. None, unless one names the image."""
     lines = text.splitlines()[:_HEADER_WITHIN]
     headings: list[str] = []
-    if suffix in (".jsonl", ".ndjson") and lines:
-        headings = re.findall(r'"([^"]+)"\s*:', lines[0])
+    if suffix in (".jsonl", ".ndjson"):
+        keys = (re.findall(r'"([^"]+)"\s*:', line) for line in lines)
+        headings = next(filter(None, keys), [])
     elif found := _header(lines):
         headings = _cells(lines[found[0]], found[1])
     known = set(filter(None, map(_meaning, map(_plain, headings))))
@@ -210,7 +211,7 @@ def add_regions(
     if layout and stated and stated.layout != layout:
         named = ",".join(columns)
         raise InvalidInput(str(table.path), f"has the columns {named}, which are not {stated}")
-    boxes = [
+    boxes: list[Any] = [
         [entry.fields.get(name) for name in columns]
         if layout
         else _listed(entry.fields.get("bbox"))
@@ -223,8 +224,9 @@ def add_regions(
     ]
     is_open_images = layout == "xyxy" and "labelname" in map(_plain, table.entries[0].extra)
     class_names = _class_descriptions(table.path) if is_open_images else {}
-    if is_open_images and not stated and all(_are_fractions(box) for box in boxes[:100]):
-        stated = BoxFormat("xyxy", normalised=True)
+    if is_open_images and not stated:
+        usable = [box for box in boxes if all(isinstance(value, int | float) for value in box)]
+        stated = BoxFormat("xyxy", normalised=True) if are_fractions(usable) else None
     # Fractions fit an image of any size.
     size_columns = None if stated and stated.normalised else _size_columns(table, layout, boxes)
     seen: set[tuple[str, str]] = set()
@@ -244,10 +246,6 @@ def add_regions(
         if size_columns:
             _set_size(sample, entry, [number(entry, entry.fields.get(n)) for n in size_columns])
     return stated or (BoxFormat(layout, normalised=None) if layout else None)
-
-
-def _are_fractions(box: list[Any]) -> bool:
-    return all(value <= 1.05 for value in box if isinstance(value, int | float))
 
 
 def _class_descriptions(table: Path) -> dict[str, str]:
