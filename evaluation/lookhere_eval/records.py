@@ -23,7 +23,7 @@ FORMAT_VERSION = 1
 # What steered a caption. "steered" is a box, or a question's map.
 UNFORCED, UNIFORM, STEERED = "unforced", "uniform", "steered"
 CROP, CROP_MARGIN = "crop", "crop-margin"
-MASK, POINT, ZOOMED, IN_ORDER = "mask", "point", "zoomed", "in-order"
+MASK, POINT, ZOOMED, LABELLED, IN_ORDER = "mask", "point", "zoomed", "labelled", "in-order"
 
 
 @dataclass

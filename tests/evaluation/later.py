@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from lookhere import Alternative, Decoding, Steering
+from lookhere import Decoding, Steering
+from lookhere.results import Span
 from tests.evaluation.echo import POLICIES, Echo
 
 
@@ -16,16 +17,15 @@ class Later(Echo):
             default_policy="named",
             steering=Steering(carry=0, sharpen=5),
             decoding=Decoding(max_tokens=9, repeat_penalty=1),
-            abilities=("names", "zoom", "score", "in-order", "distinct"),
+            abilities=("names", "in-order"),
         )
 
     def caption(self, image, targets):
         reply = super().caption(image, targets)
-        together = sum(target.distinct for target in targets)
         pairs = zip(reply.results, targets, strict=True)
-        return replace(reply, results=[self.named(*pair, together) for pair in pairs])
+        return replace(reply, results=[self.named(*pair) for pair in pairs])
 
-    def named(self, caption, target, together):
+    def named(self, caption, target):
         """Everything is a dog, but for a ball under zoom. The rest of the text is `Echo`'s."""
         if target.policy != "named" or not target.thing:
             return replace(caption, text="a dog by a cat") if target.in_order else caption
@@ -35,10 +35,7 @@ class Later(Echo):
             text=f"a {name} in {caption.text}",
             name=name,
             name_confidence=0.75,
-            zoomed=target.zoom,
-            label=target.labels[0] if target.labels else "",
-            label_scores=tuple(Alternative(label, 0.1) for label in target.labels),
-            note=f"one of {together}" if target.distinct else "",
+            spans=(Span(0, 0, len(f"a {name}"), name),),
         )
 
 

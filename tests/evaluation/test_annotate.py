@@ -39,19 +39,29 @@ def test_every_region_gets_one_line_with_its_ids_unchanged(job, tmp_path, addres
 
 def test_lines_hold_what_came_in_and_what_naming_adds(job, tmp_path, later):
     rows = ["image,x,y,width,height,category", "b/1.png,1,2,nan,4,"]
-    rows += ["a/1.png,1,2,300,4,=cat"] * 256  # as many as a request holds
+    rows += [f"a/1.png,{x / 2},2,300,4,=cat" for x in range(256)]  # as many as a request holds
     (tmp_path / "boxes.csv").write_text("\n".join(rows))
     for folder in "ab":
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "1.png").write_bytes(png())
-    flags = ("--zoom", "--distinct", "--labels", "cow,dog")
-    job("annotate", tmp_path / "boxes.csv", tmp_path / "o.jsonl", later, *flags)
+    job("annotate", tmp_path / "boxes.csv", tmp_path / "o.jsonl", later, "--distinct")
     bad, *lines = read_jsonl(tmp_path / "o.jsonl")
     assert (bad["file"], bad["category"], "error" in bad) == ("b/1.png", None, True)
     assert "NaN" not in (tmp_path / "o.jsonl").read_text()
-    expected = {"file": "a/1.png", "bbox": [1, 2, 300, 4], "category": "=cat", "name": "ball"}
-    expected |= {"name_confidence": 0.75, "zoomed": True, "label": "cow", "note": "one of 256"}
-    assert [{key: line[key] for key in expected} for line in lines] == [expected] * 256
+    expected = {"file": "a/1.png", "bbox": [0, 2, 300, 4], "category": "=cat", "name": "dog"}
+    assert (expected | {"name_confidence": 0.75}).items() <= lines[0].items()
+    assert len({line["caption"] for line in lines}) == 256
+
+
+def test_zoom_and_labels_reach_the_lines_and_are_kept_on_resuming(job, dataset, tmp_path, address):
+    out = tmp_path / "o.jsonl"
+    job("annotate", dataset, out, address, "--zoom", "--labels", "cat,dog", "--limit", 1)
+    whole = out.read_text()
+    out.write_text(whole[: whole.index("\n") + 9])
+    job("annotate", dataset, out, address)
+    lines = read_jsonl(out)
+    assert [line.get("zoomed", False) for line in lines] == [False, False, True]
+    assert all(line["label"] == line["label_scores"][0]["text"] for line in lines)
 
 
 def test_questions_from_a_spreadsheet(job, tmp_path, address, captioner, answerer):

@@ -60,7 +60,7 @@ def test_records_hold_what_the_models_say(run, captioner, answerer):
     )
     unforced, boxed, asked = captioner.caption(png(2), [Target(), box, attention["phrase"]])
     assert texts(run, image_id=2, condition="unforced") == [unforced.text]
-    assert texts(run, id=22, policy="tapered-4") == [boxed.text]
+    assert texts(run, id=22, condition="steered", policy="tapered-4") == [boxed.text]
     assert texts(run, id=102, level="phrase") == [asked.text]
     for condition, margin in (("crop", 0), ("crop-margin", 0.25)):
         [cropped] = captioner.caption(crop(load_image(png(2)), box, margin))

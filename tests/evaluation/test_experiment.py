@@ -18,8 +18,8 @@ def captions(run):
     return [each for each in read_jsonl(run / "records.jsonl") if each["kind"] == "caption"]
 
 
-def test_a_brief_run_with_every_extra(job, later, tmp_path):
-    extras = ("--zooms", 1, "--label-images", 1, "--pairs", 9)
+def test_a_brief_run_with_zoom_and_pairs(job, later, tmp_path):
+    extras = ("--zooms", 1, "--pairs", 9)
     printed = job("evaluate", DATA, tmp_path, later, "--brief", "--crops", 1, *extras)
     made = [(each["condition"], each.get("policy")) for each in captions(tmp_path)]
     assert {kind: made.count(kind) for kind in made} == {
@@ -51,11 +51,19 @@ def test_a_brief_run_with_every_extra(job, later, tmp_path):
         "Small boxes, with zoom": "1/1",
         "Masks of large objects": "2/4",
         "Points in large objects": "2/4",
-        "Best label is right, large boxes": "1/2",
         "Two objects: both named": "2/2",
     }.items():
         assert count in rows[label][-1], label
     assert 'alt="Precision against coverage' in (tmp_path / "report.html").read_text()
+
+
+def test_labels_are_the_data_sets_class_names(job, address, tmp_path):
+    job("evaluate", DATA, tmp_path, address, "--brief", "--crops", 0, "--label-images", 1)
+    scored = [each["label_scores"] for each in captions(tmp_path) if "label" in each]
+    names = [sorted(score["text"] for score in scores) for scores in scored]
+    assert names == [["cat", "dog", "sports ball"]] * 3
+    found = json.loads((tmp_path / "metrics.json").read_text())["steering"]
+    assert [found[size]["label"]["steered"]["of"] for size in ("large", "small")] == [2, 1]
 
 
 def test_outside_coco(job, later, tmp_path):
@@ -80,7 +88,7 @@ def test_outside_coco(job, later, tmp_path):
 
 def test_an_extra_that_the_model_lacks_is_refused_at_the_start(job, host, tmp_path):
     at = host(captioner="tests.evaluation.echo:Echo", vqa="tests.evaluation.echo:EchoAnswerer")
-    assert "does not list 'zoom'" in job("evaluate", DATA, tmp_path, at, "--zooms", 1, expect=2)
+    assert "does not list 'in-order'" in job("evaluate", DATA, tmp_path, at, "--pairs", 1, expect=2)
 
 
 def test_points_reach_every_pixel_of_a_mask_and_no_other():

@@ -96,7 +96,7 @@ def test_every_option_added_since_says_what_it_was_before():
 
 def test_a_new_file_records_the_models_defaults_and_its_adapter(job, later, host, tmp_path):
     out = tmp_path / "out.jsonl"
-    job("annotate", DATA, out, later, "--carry", 2, "--masks", "--labels", "cat,dog", "--limit", 1)
+    job("annotate", DATA, out, later, "--carry", 2, "--masks", "--zoom", "--limit", 1)
     settings = json.loads((tmp_path / "out.jsonl.manifest.json").read_text())["settings"]
     assert (settings["policy"], settings["decoding"]["max_tokens"]) == ("named", 9)
     assert (settings["steering"]["sharpen"], settings["steering"]["carry"]) == (5, 2)

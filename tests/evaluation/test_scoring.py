@@ -120,8 +120,15 @@ def test_a_data_sets_own_synonyms(tmp_path):
 def test_labels_and_order(tmp_path):
     def image(text, label):
         pair = {"kind": "caption", "condition": "in-order", "policy": "p", "ids": [2, 1]}
-        boxes = box(1, "dog", "", label=label) + box(2, "person", "")
-        return "a street", [], boxes, [pair | {"text": text}]
+        boxes = box(1, "dog", "") + box(2, "person", "")
+        labelled = {
+            "kind": "caption",
+            "condition": "labelled",
+            "policy": "p",
+            "id": 1,
+            "label": label,
+        }
+        return "a street", [], boxes, [pair | {"text": text}, labelled]
 
     images = [
         image("a man on a bench with his dog", "dog"),

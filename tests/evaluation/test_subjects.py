@@ -49,6 +49,7 @@ CASES = {
         ("a close - up of a cat", "cat"),
         ("a black and white photo of a sheep", "sheep"),
         ("a slice of pizza", "pizza"),
+        ("this shows a long, narrow boat", "boat"),
         ("a pizza slice on a plate", "pizza"),
         ("a bowl of oranges", "bowl"),
         ("a bowl full of oranges", "bowl"),

@@ -29,6 +29,7 @@ from lookhere_eval.records import (
     CROP,
     CROP_MARGIN,
     IN_ORDER,
+    LABELLED,
     MASK,
     POINT,
     STEERED,
@@ -219,9 +220,7 @@ class _Recorder:
             self._write("box", id=annotation.id, **facts)
             on_every_box = dict.fromkeys(filter(None, (settings.policy, settings.baseline)))
             for policy in settings.box_policies if large else on_every_box:
-                asks = policy == settings.policy and self._is_among(self.experiment.labelled)
-                options = {"labels": self.experiment.labels} if asks else {}
-                self._want(STEERED, box, policy, index < _EXAMPLE_BOXES, options, id=annotation.id)
+                self._want(STEERED, box, policy, index < _EXAMPLE_BOXES, id=annotation.id)
             self._plan_mask_and_point(annotation, box, large)
 
     def _plan_mask_and_point(self, annotation: Annotation, box: Box, large: bool) -> None:
@@ -240,6 +239,10 @@ class _Recorder:
         if self._is_among(experiment.zoomed):
             for annotation, box in experiment.to_zoom(boxes):
                 self._want(ZOOMED, box, policy, options={"zoom": True}, id=annotation.id)
+        # In rows of their own: a class name that the model cannot read fails its whole target.
+        for annotation, box in boxes if self._is_among(experiment.labelled) else ():
+            options = {"labels": experiment.labels}
+            self._want(LABELLED, box, policy, options=options, id=annotation.id)
         if self._is_among(experiment.paired) and (pair := experiment.pair(boxes)):
             regions, ids = [box for _, box in pair], [annotation.id for annotation, _ in pair]
             self._want(IN_ORDER, regions, policy, options={"in_order": True}, ids=ids)

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from lookhere_eval.journal import Manifest, Record
-from lookhere_eval.records import IN_ORDER, MASK, POINT, STEERED, UNFORCED, ZOOMED, ImageRecords
+from lookhere_eval.records import (
+    IN_ORDER,
+    LABELLED,
+    MASK,
+    POINT,
+    STEERED,
+    UNFORCED,
+    ZOOMED,
+    ImageRecords,
+)
 from lookhere_eval.scoring.mentions import Mentions, plain
 from lookhere_eval.scoring.steering import UNZOOMED, captions_of, compare
 from lookhere_eval.scoring.subjects import Subjects
@@ -83,7 +92,7 @@ class HeadlineScorer:
             _tally_confidence(tally, groups[0], confidence, is_right)
 
     def _label(self, image: ImageRecords, box: Record, tally: Tally) -> None:
-        caption = image.caption(STEERED, self._policy, box["id"])
+        caption = image.caption(LABELLED, self._policy, box["id"])
         if caption and "label" in caption:
             is_right = plain(caption["label"]) == plain(box["category"])
             tally.rate(("steering", self._size(box), "label", STEERED), is_right)
@@ -110,7 +119,9 @@ def headline_measure(settings: Manifest) -> str:
 
 def _tally_confidence(tally: Tally, group: str, confidence: float, is_right: bool) -> None:
     def histogram(bins: int, weight: float) -> Sums:
-        return weight * (np.arange(bins) == min(int(confidence * bins), bins - 1))
+        sums = np.zeros(bins)
+        sums[min(int(confidence * bins), bins - 1)] = weight
+        return sums
 
     by_outcome = (*histogram(_AUC_BINS, is_right), *histogram(_AUC_BINS, not is_right))
     tally.add(("confidence", group, "auc"), _AUC, (*by_outcome, 1))

@@ -64,7 +64,7 @@ _PLURAL_ONLY = _listed("""
 _PLURALS = _listed("people men women children geese cattle calves knives mice feet teeth")
 _SAME_IN_PLURAL = _listed("sheep deer fish aircraft")
 
-_OPENING = re.compile(r"^\W*(?:there|this|that|it|here|these|they)\s*(?:is|are|'\s*s)\b")
+_OPENING = re.compile(r"^\W*(?:there|this|that|it|here|these|they)\s*(?:is|are|shows|'\s*s)\b")
 _CLOSE_UP = re.compile(r"\bclose\W*up\b")
 _TOKEN = re.compile(r"[^\W_]+|[,;:.]")
 
@@ -132,6 +132,8 @@ class Subjects:
         after = tokens[at + 1] if at + 1 < len(tokens) else "."
         if word in ("and", ",") and before in _MODIFIERS and after in _MODIFIERS:
             return False  # "a black and white cat"
+        if word == "," and before in _MODIFIERS and (before,) not in self._nouns:
+            return False  # "a long, narrow boat"
         if word in _STOPS:
             return True
         if word in _DETERMINERS:
