@@ -8,9 +8,9 @@ PROTOS := $(wildcard protos/lookhere/v1/*.proto)
 demo: .venv/.installed
 	$(BIN)/lookhere demo
 
-# ALL=1 adds the slow tests: faults, clusters, TorchServe, packaging and parity on 20 images.
+# ALL=1 adds real weights, Ray, browsers, training, TorchServe, packaging and faults.
 test: .venv/.installed-dev
-	$(BIN)/pytest $(if $(ALL),,-m "not slow")
+	$(BIN)/pytest $(if $(ALL),,-m "not slow and not weights")
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

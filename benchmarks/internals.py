@@ -3,15 +3,17 @@
 import time
 from collections.abc import Sequence
 
+import torch
+
 from benchmarks.workload import Job
 from lookhere_services import load_captioner
-from lookhere_services.blip.layers import Linear
-from lookhere_services.captioning.blip import PROMPT
-from lookhere_services.captioning.engine import CaptionEngine
-from lookhere_services.hardware import Hardware, reuse_freed_memory
+from lookhere_services.allocator import reuse_freed_memory
+from lookhere_services.hardware import Hardware
+from lookhere_services.model import Features
+from lookhere_services.models.blip.captioner import PROMPT
+from lookhere_services.models.layers import Linear
 from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER
-from lookhere_services.runtime.engine import Work
-from lookhere_services.runtime.features import Features
+from lookhere_services.serving.local import LocalCaptioner
 
 __all__ = [
     "DEFAULT_ANSWERER",
@@ -25,17 +27,20 @@ __all__ = [
 ]
 
 
-def engine_seconds(engine: CaptionEngine, batch: Sequence[Job]) -> float:
-    """Seconds an image in the engine alone, in the batches that a server would form."""
-    prepared, sizes = [engine.prepare(job.jpeg) for job in batch], engine.batch_sizes
+@torch.inference_mode()
+def engine_seconds(captioner: LocalCaptioner, batch: Sequence[Job]) -> float:
+    """Seconds an image in the model alone, in the batches that a server would form."""
+    model = captioner.model
+    prepared, sizes = [model.encoder.prepare(job.jpeg) for job in batch], model.identity.batch_sizes
     started = time.perf_counter()
     for at in range(0, len(batch), sizes.run_images):
         part = prepared[at : at + sizes.run_images]
         groups = (
             part[i : i + sizes.encode_images] for i in range(0, len(part), sizes.encode_images)
         )
-        encoded = [
-            Features(values, (640, 480)) for each in groups for values in engine.encode(each)
-        ]
-        engine.run([Work(f, job.targets) for f, job in zip(encoded, batch[at:], strict=False)])
+        encoded = [values for each in groups for values in model.encoder.encode(each)]
+        checked: list[object] = []
+        for values, job in zip(encoded, batch[at:], strict=False):
+            checked += map(model.checker(Features(values, (640, 480))), job.targets)
+        model.run(checked)
     return (time.perf_counter() - started) / len(batch)

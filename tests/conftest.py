@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 from contextlib import ExitStack
 
@@ -45,6 +46,52 @@ def captioner(tiny):
 
 
 @pytest.fixture(scope="session")
+def teachable(tiny, tmp_path_factory):
+    """The tiny captioner, made as easy to steer as a pretrained one.
+
+    Its states reach the head unscrambled, and it tends to stop one token after a name's prompt.
+    """
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    folder = shutil.copytree(tiny["captioner"], tmp_path_factory.mktemp("teachable") / "model")
+    weights = load_file(tiny["captioner"] / "model.safetensors")
+    for name in weights:
+        if name.endswith("output.dense.weight") and "crossattention" not in name:
+            weights[name] *= 0.2
+    head, tables = "text_decoder.cls.predictions.transform", "text_decoder.bert.embeddings"
+    weights[f"{head}.dense.weight"] = torch.eye(32)
+    weights[f"{head}.dense.bias"] += 2
+    weights[f"{head}.LayerNorm.weight"] *= 2
+    end = weights[f"{tables}.word_embeddings.weight"][3]
+    weights[f"{tables}.position_embeddings.weight"][5] = 5 * end
+    save_file(weights, folder / "model.safetensors")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def adapter(teachable, dataset, tmp_path_factory):
+    """A folder with a naming adapter for that captioner, which has learned `dataset`."""
+    from lookhere.datasets import DataFiles, load_dataset
+    from lookhere_services.hardware import Hardware
+    from lookhere_services.registry import load_nameable
+    from lookhere_services.training.namer import NamerSettings, train_namer
+
+    out = tmp_path_factory.mktemp("adapter")
+    model = load_nameable(str(teachable), Hardware.choose("cpu", "fp32"), None, True)
+    settings = NamerSettings(epochs=150, batch_size=5, learning_rate=0.03)
+    train_namer(model, [load_dataset(DataFiles(dataset))], settings, out, out / "features")
+    return out
+
+
+@pytest.fixture(scope="session")
+def naming(teachable, adapter):
+    from lookhere_services import load_captioner
+
+    return load_captioner(teachable, "cpu", "fp32", adapter)
+
+
+@pytest.fixture(scope="session")
 def answerer(tiny):
     from lookhere_services import load_answerer
 
@@ -76,7 +123,7 @@ def redis(tmp_path):
 @pytest.fixture
 def waiting_for_redis(monkeypatch):
     """Servers in this process wait for Redis, which a tiny encoder could otherwise outrun."""
-    monkeypatch.setattr("lookhere_services.runtime.pipeline._REDIS_HEAD_START", None)
+    monkeypatch.setattr("lookhere_services.serving.engine._REDIS_HEAD_START", None)
 
 
 @pytest.fixture(scope="session")

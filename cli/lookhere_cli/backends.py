@@ -11,7 +11,7 @@ from lookhere_cli.flags import Flags, add_setting, add_switch, whole
 if TYPE_CHECKING:
     from lookhere import Client
     from lookhere.channels import Endpoint
-    from lookhere_services.runtime.server import Services
+    from lookhere_services.serving.server import ServicerFactory
 
 CAPTIONER, VQA = "captioner", "vqa"
 _WEEK = 7 * 24 * 3600
@@ -19,11 +19,12 @@ _WEEK = 7 * 24 * 3600
 
 def add_hardware_arguments(flags: Flags) -> None:
     add_setting(flags, "--device", "auto, cpu, cuda or cuda:N", "auto")
-    add_setting(flags, "--precision", "auto, fp32 or bf16", "auto")
+    add_setting(flags, "--precision", "auto, fp32, bf16 or int8", "auto")
 
 
 def add_model_arguments(flags: Flags, vqa: bool = True) -> None:
     add_setting(flags, "--model", "a hub name, a folder or module:Class")
+    add_setting(flags, "--adapter", "a naming adapter from `train namer`", type=Path, metavar="DIR")
     if vqa:
         add_setting(flags, "--vqa-model", "the VQA model, in the same forms")
 
@@ -68,11 +69,11 @@ def addresses(arguments: argparse.Namespace, *roles: str) -> Iterator[dict[str, 
         return
     import secrets
 
-    from lookhere_services.runtime.server import serving_in_background
+    from lookhere_services.serving.server import serving_in_background
 
     # The command bounds its own load, so its private server need not refuse any.
-    services, token = load_services(arguments, local, max_queue=4096), secrets.token_hex()
-    with serving_in_background(services, token) as address:
+    servicers, token = servicers_for(arguments, local, max_queue=4096), secrets.token_hex()
+    with serving_in_background(servicers, token) as address:
         yield given | dict.fromkeys(local, Endpoint(address, token))
 
 
@@ -87,14 +88,15 @@ def client(arguments: argparse.Namespace, *roles: str) -> Iterator["Client"]:
         yield connected
 
 
-def load_services(
+def servicers_for(
     arguments: argparse.Namespace, roles: Sequence[str], max_queue: int
-) -> "Services":
-    from lookhere_services.hosting import host_models
-    from lookhere_services.runtime.servicer import ServiceOptions
+) -> list["ServicerFactory"]:
+    from lookhere_services.registry import load_servicers
+    from lookhere_services.serving.cache import CacheOptions
 
     models = {role: arguments.vqa_model if role == VQA else arguments.model for role in roles}
-    options = ServiceOptions(
-        arguments.redis, arguments.cache_mb, arguments.cache_ttl, max_queue, arguments.no_store
+    cache = CacheOptions(
+        arguments.redis, arguments.cache_mb, arguments.cache_ttl, arguments.no_store
     )
-    return host_models(models, arguments.device, arguments.precision, options)
+    hardware = arguments.device, arguments.precision
+    return load_servicers(models, *hardware, cache, max_queue, arguments.adapter)

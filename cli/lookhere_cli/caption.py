@@ -3,6 +3,7 @@
 import argparse
 import json
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +47,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
                 help=f"keep every target off this {shape}" if prefix else meaning,
             )
     where.add_argument("--together", action="store_true", help="join the regions into one target")
+    where.add_argument(
+        "--in-order", action="store_true", help="one caption that visits them in turn"
+    )
     where.add_argument("--control", action="store_true", help="add the whole image as a target")
     where.add_argument(
         "--sliding-window",
@@ -53,12 +57,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the study's probe: nine windows, under the unlimited policy unless one is named",
     )
     framing.add_arguments(where)
+    steering.add_naming_arguments(parser)
     steering.add_arguments(parser)
     backends.add_arguments(parser, vqa=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from lookhere.formats import caption_record
     from lookhere.limits import LIMITS
+    from lookhere.results import SURE
 
     data, photo, size = pictures.read(arguments.image)
     targets = _targets(arguments, data, size)
@@ -69,10 +76,17 @@ def run(arguments: argparse.Namespace) -> int:
         for start in range(0, len(targets), LIMITS.max_items):
             results += client.caption(data, targets[start : start + LIMITS.max_items]).results
     if arguments.json:
-        print(json.dumps({"captions": [_as_json(each, arguments.per_word) for each in results]}))
-    for result in results:
+        records = [caption_record(each, arguments.per_word) for each in results]
+        print(json.dumps({"captions": records}))
+    for number, result in enumerate(results, 1):
         if isinstance(result, InvalidInput):
             logger.error("lookhere: %s", result)
+        elif result.note:
+            logger.warning("caption %d: %s", number, result.note)
+        elif result.name_confidence is not None and result.name_confidence < SURE:
+            others = "".join(f", or {other.text}" for other in result.name_alternatives[:2])
+            chance = f"{result.name_confidence:.0%}"
+            logger.info("caption %d is unsure: %s (%s)%s", number, result.name, chance, others)
         if not arguments.json:
             print(_as_line(result))
     if arguments.overlay:
@@ -93,17 +107,21 @@ def _targets(arguments: argparse.Namespace, data: bytes, size: tuple[int, int]) 
     given = [*arguments.regions, *arguments.avoid]
     boxes.check_plausible("box", [value for shape, value in given if shape == "box"])
 
-    def placed(shape: str, value: Any) -> "Region":
-        return frame.upright(_region(shape, value, boxes, frame.size))
+    def placed(pointers: list[tuple[str, Any]]) -> list["Region"]:
+        found = (region for each in pointers for region in _regions(*each, boxes, frame.size))
+        return list(map(frame.upright, found))
 
     like = replace(
         steering.template(arguments),
-        avoid=tuple(placed(*each) for each in arguments.avoid),
+        avoid=tuple(placed(arguments.avoid)),
         return_attention=bool(arguments.overlay or arguments.per_word),
     )
-    regions = [placed(*each) for each in arguments.regions]
-    groups = [regions] if arguments.together and regions else [[region] for region in regions]
-    targets = [replace(like, regions=tuple(group)) for group in groups]
+    regions = placed(arguments.regions)
+    if arguments.in_order and not regions:
+        raise InvalidInput("in-order", "give the boxes, points or masks to visit")
+    is_joined = (arguments.together or arguments.in_order) and regions
+    groups = [regions] if is_joined else [[region] for region in regions]
+    targets = [replace(like, regions=tuple(g), in_order=arguments.in_order) for g in groups]
     if arguments.sliding_window:
         probe = replace(like, policy=like.policy or "unlimited")
         targets += [replace(probe, regions=(window,)) for window in sliding_windows()]
@@ -112,37 +130,22 @@ def _targets(arguments: argparse.Namespace, data: bytes, size: tuple[int, int]) 
     return targets or [like]
 
 
-def _region(shape: str, value: Any, boxes: "BoxFormat", size: tuple[int, int]) -> "Region":
-    from lookhere import Point
-    from lookhere.region_files import load_map, load_mask
+def _regions(
+    shape: str, value: Any, boxes: "BoxFormat", size: tuple[int, int]
+) -> Sequence["Region"]:
+    """A file may hold several masks."""
+    from lookhere.region_files import load_map, load_masks
 
     if shape in ("box", "point"):
-        return boxes.box(value, size) if shape == "box" else Point(*value)
-    return load_mask(value, size) if shape == "mask" else load_map(value)
+        return [boxes.box(value, size) if shape == "box" else boxes.point(value, size)]
+    return load_masks(value, size) if shape == "mask" else [load_map(value)]
 
 
 def _as_line(result: "Caption | InvalidInput") -> str:
     if isinstance(result, InvalidInput):
         return ""  # keeps line n the caption of target n
-    return " | ".join(each.text for each in (result, *result.alternatives))
-
-
-def _as_json(result: "Caption | InvalidInput", per_word: bool) -> dict[str, Any]:
-    if isinstance(result, InvalidInput):
-        return {"error": str(result)}
-    fields: dict[str, Any] = {
-        "text": result.text,
-        "log_probability": round(result.log_probability, 4),
-        "cut_off": result.cut_off,
-    }
-    if result.alternatives:
-        fields["alternatives"] = [_as_json(each, per_word) for each in result.alternatives]
-    if per_word and result.words:
-        fields["words"] = [
-            {"word": each.word, "attention": each.attention.weights.tolist()}
-            for each in result.words
-        ]
-    return fields
+    line = " | ".join(each.text for each in (result, *result.alternatives))
+    return f"{line}\t{result.label}" if result.label else line
 
 
 def _draw(

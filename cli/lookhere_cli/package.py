@@ -10,8 +10,8 @@ from lookhere_cli.flags import add_setting, one_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the model store")
     backends.add_model_arguments(parser)
-    precisions = one_of(("auto", "fp32", "bf16"))
-    add_setting(parser, "--precision", "auto, fp32 or bf16", "auto", type=precisions)
+    precisions = one_of(("auto", "fp32", "bf16", "int8"))
+    add_setting(parser, "--precision", "auto, fp32, bf16 or int8", "auto", type=precisions)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -22,7 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
         backends.CAPTIONER: arguments.model or DEFAULT_CAPTIONER,
         backends.VQA: arguments.vqa_model or DEFAULT_ANSWERER,
     }
-    write_archives(models, arguments.precision, arguments.out)
+    write_archives(models, arguments.precision, arguments.out, arguments.adapter)
     for role in models:
         print(arguments.out / f"{role}.mar")
     return 0

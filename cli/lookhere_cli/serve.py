@@ -10,7 +10,7 @@ from lookhere_cli import backends, logs
 from lookhere_cli.flags import add_setting, one_of, whole
 
 if TYPE_CHECKING:
-    from lookhere_services.runtime.access import Access
+    from lookhere_services.serving.access import Access
 
 logger = logging.getLogger(__name__)
 
@@ -35,9 +35,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from lookhere.channels import checked_token
-    from lookhere_services.runtime.access import Access
-    from lookhere_services.runtime.ports import listen
-    from lookhere_services.runtime.telemetry import REQUEST_LOG
+    from lookhere_services.serving.access import Access
+    from lookhere_services.serving.ports import listen
+    from lookhere_services.serving.telemetry import REQUEST_LOG
 
     role, host = arguments.service, arguments.host
     port = _PORTS[role] if arguments.port is None else arguments.port
@@ -61,12 +61,12 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _serve_model(arguments: argparse.Namespace, port: int, access: "Access") -> None:
-    from lookhere_services.runtime.server import serve
+    from lookhere_services.serving.server import serve
 
     role = arguments.service
-    services = backends.load_services(arguments, [role], arguments.max_queue)
+    servicers = backends.servicers_for(arguments, [role], arguments.max_queue)
     serve(
-        services, arguments.host, port, access, lambda at: logger.info("%s ready at %s", role, at)
+        servicers, arguments.host, port, access, lambda at: logger.info("%s ready at %s", role, at)
     )
 
 

@@ -1,40 +1,56 @@
 """The flags that say how a caption is steered and decoded."""
 
 import argparse
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from lookhere.policies import DEFAULT_POLICY, Policy
+from lookhere.errors import InvalidInput
+from lookhere.policies import Policy
 
 if TYPE_CHECKING:
     from lookhere import Target
 
-# Flag: type, placeholder and help. A flag left out takes the library's default.
+# Flag: type, placeholder and help. A flag left out takes the model's default.
 _STEERING: dict[str, tuple[type, str, str]] = {
-    "region_map": (str, "KIND", "how a region becomes a map: object (default), area or thesis"),
-    "sharpen": (float, "POWER", "raise attention maps to this power (default 3)"),
-    "carry": (float, "WEIGHT", "favour words that the map first made likely (default 1.5)"),
-    "damping": (float, "SHARE", "weaken BLIP's view of the image while forced (default 0.3)"),
+    "region_map": (str, "KIND", "how a region becomes a map: object, area or thesis"),
+    "sharpen": (float, "POWER", "raise attention maps to this power"),
+    "carry": (float, "WEIGHT", "favour words that the map first made likely"),
+    "damping": (float, "SHARE", "weaken BLIP's view of the image while forced"),
 }
 _DECODING: dict[str, tuple[type, str, str]] = {
-    "max_tokens": (int, "N", "the longest caption, in word pieces (default 20)"),
-    "min_tokens": (int, "N", "the shortest (default 1)"),
-    "beams": (int, "N", "beam search (default 1: greedy)"),
-    "candidates": (int, "N", "captions to return for each target (default 1)"),
+    "max_tokens": (int, "N", "the longest caption, in word pieces"),
+    "min_tokens": (int, "N", "the shortest"),
+    "beams": (int, "N", "beam search; 1 is greedy"),
+    "candidates": (int, "N", "captions to return for each target"),
     "prefix": (str, "TEXT", "start each caption with these words"),
-    "repeat_penalty": (float, "NATS", "on saying a content word again (default 20)"),
-    "list_penalty": (float, "NATS", 'on "and" and commas (default 2.5)'),
+    "repeat_penalty": (float, "NATS", "on saying a content word again"),
+    "list_penalty": (float, "NATS", 'on "and" and commas'),
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags = parser.add_argument_group("steering and decoding")
+    flags = parser.add_argument_group(
+        "steering and decoding", "A flag left out takes the model's default: see docs/concepts.md."
+    )
     flags.add_argument(
         "--policy",
-        help=f"{DEFAULT_POLICY} (default), unlimited, limited-6, additive-3 or self-attending; "
+        help="named, tapered-4, unlimited, limited-6, additive-3 or self-attending; "
         "any number may stand in a name",
     )
     for name, (kind, metavar, meaning) in (_STEERING | _DECODING).items():
         flags.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=meaning)
+    parser.set_defaults(zoom=False, distinct=False, labels=None, labels_file=None)
+
+
+def add_naming_arguments(parser: argparse.ArgumentParser) -> None:
+    flags = parser.add_argument_group("naming")
+    flags.add_argument("--zoom", action="store_true", help="see small regions in a window")
+    flags.add_argument(
+        "--distinct", action="store_true", help="tell apart regions that get the same name"
+    )
+    labels = flags.add_mutually_exclusive_group()
+    labels.add_argument("--labels", metavar="A,B,C", help="also say which of these fits best")
+    labels.add_argument("--labels-file", type=Path, metavar="FILE", help="the same, one a line")
 
 
 def add_level(parser: argparse.ArgumentParser) -> None:
@@ -57,4 +73,21 @@ def template(arguments: argparse.Namespace) -> "Target":
         policy=None if arguments.policy is None else Policy.parse(arguments.policy),
         steering=Steering(**given(_STEERING)),
         decoding=Decoding(**given(_DECODING)),
+        zoom=arguments.zoom,
+        distinct=arguments.distinct,
+        labels=_labels(arguments),
     )
+
+
+def _labels(arguments: argparse.Namespace) -> list[str]:
+    if arguments.labels_file:
+        from lookhere.datasets.text_file import read_text
+
+        entries = read_text(arguments.labels_file)[0].splitlines()
+    elif arguments.labels is not None:
+        entries = arguments.labels.split(",")
+    else:
+        return []
+    if not (labels := [entry.strip() for entry in entries if entry.strip()]):
+        raise InvalidInput("labels", "there is none; give at least one name")
+    return labels

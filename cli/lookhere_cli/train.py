@@ -1,7 +1,7 @@
-"""Train the study's captioner or VQA model. Run it again to resume."""
+"""Train a naming adapter, or the study's captioner or VQA model. Run it again to resume."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +9,13 @@ from lookhere.errors import InvalidInput
 from lookhere_cli import backends
 from lookhere_cli.flags import real, whole
 
+_NAMER = "namer"
 # A flag left out takes the study's value, from `training/settings.py`.
 _SETTINGS: dict[str, tuple[Callable[[str], Any], str, str]] = {
-    "epochs": (whole(1), "N", "default 16; vqa 256, or until it stops learning"),
+    "epochs": (whole(1), "N", "default 16; vqa 256, or until it stops learning; namer 4"),
     "encoder": (str, "TIMM_NAME", "default vgg19.tv_in1k; resnet18.a1_in1k has the same grid"),
-    "batch_size": (whole(1), "N", "default 64; vqa 300"),
-    "learning_rate": (real(0, 1), "RATE", "default 0.001; vqa 0.0004"),
+    "batch_size": (whole(1), "N", "default 64; vqa 300; namer 3 images"),
+    "learning_rate": (real(0, 1), "RATE", "default 0.001; vqa 0.0004; namer 0.003"),
     "dropout": (real(0, 0.99), "SHARE", "default 0.5"),
     "averaging": (real(0, 0.99999), "SHARE", "keep a moving average of the weights, such as 0.998"),
     "seed": (whole(0, 2**32), "N", "default 0"),
@@ -28,7 +29,7 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str, str]] = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("service", choices=(backends.CAPTIONER, backends.VQA))
+    parser.add_argument("service", choices=(backends.CAPTIONER, backends.VQA, _NAMER))
     parser.add_argument("data", metavar="DATA", nargs="+", type=Path, help="data sets' folders")
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the checkpoint")
     for flag, metavar, meaning in (
@@ -44,19 +45,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_argument(
         "--random-encoder", action="store_true", help="fetch no weights, to try the pipeline"
     )
+    namer = parser.add_argument_group("namer")
+    backends.add_model_arguments(namer, vqa=False)
+    namer.add_argument(
+        "--from-scratch", action="store_true", help="do not start from the model's own adapter"
+    )
     backends.add_hardware_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    given = {name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None}
+    return (_train_namer if arguments.service == _NAMER else _train_study)(arguments, given)
+
+
+def _check_settings(service: str, kind: type, given: Iterable[str]) -> None:
+    if foreign := [name for name in given if not hasattr(kind, name)]:
+        raise InvalidInput(foreign[0], f"is no setting of the {service} model")
+
+
+def _train_namer(arguments: argparse.Namespace, given: dict[str, Any]) -> int:
     from lookhere.datasets import DataFiles, load_dataset
-    from lookhere_services.hardware import Hardware, reuse_freed_memory
+    from lookhere_services.allocator import reuse_freed_memory
+    from lookhere_services.hardware import Hardware
+    from lookhere_services.registry import DEFAULT_CAPTIONER, load_nameable
+    from lookhere_services.training.namer import NamerSettings, train_namer
+
+    others = [name for name in ("validation", "test", "random_encoder") if getattr(arguments, name)]
+    _check_settings(_NAMER, NamerSettings, [*given, *others])
+    settings = NamerSettings(**given, from_scratch=arguments.from_scratch)
+    hardware = Hardware.choose(arguments.device, arguments.precision)
+    sets = [load_dataset(DataFiles(folder)) for folder in arguments.data]
+    name = arguments.model or DEFAULT_CAPTIONER
+    model = load_nameable(name, hardware, arguments.adapter, differentiable=True)
+    reuse_freed_memory()
+    features = arguments.features or arguments.out / "features"
+    scores = train_namer(model, sets, settings, arguments.out, features, arguments.limit)
+    print(f"Wrote the adapter; serve it with --adapter {arguments.out}")
+    print(f"held back: {', '.join(f'{name} {value:.0f}' for name, value in scores.items())}")
+    return 0
+
+
+def _train_study(arguments: argparse.Namespace, given: dict[str, Any]) -> int:
+    from lookhere.datasets import DataFiles, load_dataset
+    from lookhere_services.allocator import reuse_freed_memory
+    from lookhere_services.hardware import Hardware
     from lookhere_services.training.settings import AnswererSettings, CaptionerSettings
     from lookhere_services.training.train import Data, train
 
     kind = CaptionerSettings if arguments.service == backends.CAPTIONER else AnswererSettings
-    given = {name: value for name in _SETTINGS if (value := getattr(arguments, name)) is not None}
-    if foreign := [name for name in given if not hasattr(kind, name)]:
-        raise InvalidInput(foreign[0], f"is no setting of the {arguments.service} model")
+    _check_settings(arguments.service, kind, [*given, *["from_scratch"] * arguments.from_scratch])
     settings = kind(**given, random_encoder=arguments.random_encoder)
     hardware = Hardware.choose(arguments.device, arguments.precision)
     validation, test, *sets = (

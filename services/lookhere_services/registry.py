@@ -1,85 +1,131 @@
-"""From what a user calls a model to an engine."""
+"""From what a user calls a model to that model. Only this module knows the families."""
 
-import importlib
-import inspect
+import logging
 import os
-import re
-import sys
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
-from lookhere.backends import Answerer, Captioner
 from lookhere.errors import InvalidInput
-from lookhere_services.captioning.blip import BlipCaptioner
-from lookhere_services.captioning.engine import CaptionEngine, HostedCaptioner
-from lookhere_services.captioning.show_attend_tell import ShowAttendTellCaptioner
+from lookhere_services.allocator import (
+    keep_few_kernels,
+    release_compute_threads,
+    reuse_freed_memory,
+)
 from lookhere_services.hardware import Hardware
-from lookhere_services.study.checkpoint import DESCRIPTION
-from lookhere_services.vqa.blip import BlipAnswerer
-from lookhere_services.vqa.engine import AnswerEngine, HostedAnswerer
-from lookhere_services.vqa.hiecoatt import HieCoAttAnswerer
+from lookhere_services.model import AnswerModel, CaptionModel
+from lookhere_services.models import custom
+from lookhere_services.models.blip.answerer import BlipAnswerer
+from lookhere_services.models.blip.captioner import BlipCaptioner
+from lookhere_services.models.hub import locate, read_settings
+from lookhere_services.models.study.checkpoint import DESCRIPTION
+from lookhere_services.models.study.served import HieCoAttAnswerer, ShowAttendTellCaptioner
+from lookhere_services.serving.batcher import Batcher
+from lookhere_services.serving.cache import CacheOptions, connect_redis
+from lookhere_services.serving.local import LocalAnswerer, LocalCaptioner
+from lookhere_services.serving.roles import Answering, Captioning
+from lookhere_services.serving.rpc import CaptionServicer, Servicer, VqaServicer
+from lookhere_services.serving.server import ServicerFactory
+
+logger = logging.getLogger(__name__)
+
+Built = TypeVar("Built")
+Location = str | os.PathLike[str] | None
 
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
 DEFAULT_ANSWERER = "Salesforce/blip-vqa-base"
 
-_IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
-
-Model = str | os.PathLike[str] | None
+# By the architecture that a model's own files state.
+CAPTIONERS: dict[str, Callable[[str, Hardware], CaptionModel]] = {
+    "BlipForConditionalGeneration": BlipCaptioner,
+    "show-attend-tell": ShowAttendTellCaptioner,
+    "module:Class": custom.captioner,
+}
+ANSWERERS: dict[str, Callable[[str, Hardware], AnswerModel]] = {
+    "BlipForQuestionAnswering": BlipAnswerer,
+    "hiecoatt": HieCoAttAnswerer,
+    "module:Class": custom.answerer,
+}
 
 
 def load_captioner(
-    model: Model = None, device: str = "auto", precision: str = "auto"
-) -> CaptionEngine:
+    model: Location = None, device: str = "auto", precision: str = "auto", adapter: Location = None
+) -> LocalCaptioner:
     """A `Captioner` in this process, for one thread at a time.
 
-    `model` is a Hugging Face name, a folder, or `package.module:Class`.
+    `model` is a Hugging Face name, a folder, or `package.module:Class`. `adapter` is a folder
+    from `lookhere train namer`.
     """
     name, hardware = os.fspath(model or DEFAULT_CAPTIONER), Hardware.choose(device, precision)
-    if backend := _user_backend(name, Captioner, hardware):
-        return HostedCaptioner(backend)
-    if (folder := Path(name).expanduser()).joinpath(DESCRIPTION).exists():
-        return ShowAttendTellCaptioner(folder, hardware)
-    return BlipCaptioner(name, hardware)
+    if adapter:
+        return LocalCaptioner(load_nameable(name, hardware, adapter))
+    return LocalCaptioner(_builder(name, CAPTIONERS)(name, hardware))
 
 
 def load_answerer(
-    model: Model = None, device: str = "auto", precision: str = "auto"
-) -> AnswerEngine:
+    model: Location = None, device: str = "auto", precision: str = "auto"
+) -> LocalAnswerer:
     """An `Answerer` in this process; see `load_captioner`."""
     name, hardware = os.fspath(model or DEFAULT_ANSWERER), Hardware.choose(device, precision)
-    if backend := _user_backend(name, Answerer, hardware):
-        return HostedAnswerer(backend)
-    if (folder := Path(name).expanduser()).joinpath(DESCRIPTION).exists():
-        return HieCoAttAnswerer(folder, hardware)
-    return BlipAnswerer(name, hardware)
+    return LocalAnswerer(_builder(name, ANSWERERS)(name, hardware))
 
 
-def is_import_path(name: str) -> bool:
-    return bool(_IMPORT_PATH.fullmatch(name)) and not Path(name).is_dir()
+def load_nameable(
+    name: str, hardware: Hardware, adapter: Location, differentiable: bool = False
+) -> BlipCaptioner:
+    """A captioner of the family that takes a naming adapter."""
+    if _builder(name, CAPTIONERS) is not BlipCaptioner:
+        raise InvalidInput("adapter", f"only a BLIP captioner takes one, and {name} is none")
+    folder = Path(adapter).expanduser() if adapter else None
+    return BlipCaptioner(name, hardware, folder, differentiable)
 
 
-def _user_backend(name: str, protocol: type, hardware: Hardware) -> Any:
-    if not is_import_path(name):
-        return None
-    module, _, attribute = name.partition(":")
-    # An installed command does not see the current folder. Last, so that it shadows nothing.
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        factory = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError) as error:
-        raise InvalidInput("model", f"cannot import {name}: {error}") from error
-    offered = {"device": str(hardware.device), "precision": hardware.precision}
-    try:
-        signature = inspect.signature(factory)
-        arguments = {key: value for key, value in offered.items() if key in signature.parameters}
-        signature.bind(**arguments)
-    except (TypeError, ValueError) as error:
-        raise InvalidInput(
-            "model", f"cannot construct {name} with no arguments: {error}"
-        ) from error
-    backend = factory(**arguments)
-    methods = [each for each in vars(protocol) if not each.startswith("_")]
-    if missing := [each for each in methods if not callable(getattr(backend, each, None))]:
-        raise InvalidInput("model", f"{name} is no {protocol.__name__}: it lacks {missing}")
-    return backend
+def load_servicers(
+    models: Mapping[str, str | None],
+    device: str,
+    precision: str,
+    cache: CacheOptions,
+    max_queue: int,
+    adapter: Location = None,
+) -> list[ServicerFactory]:
+    """`models` maps "captioner", "vqa" or both to a model, or to None for the default."""
+    if cache.redis_url:
+        connect_redis(cache.redis_url)  # a malformed URL should fail before the slow part
+    hardware = Hardware.choose(device, precision)
+    keep_few_kernels(hardware.device.type, hardware.precision)
+
+    def captioning(model: CaptionModel, batcher: Batcher) -> Servicer:
+        return CaptionServicer(Captioning(model, batcher, cache), max_queue)
+
+    def answering(model: AnswerModel, batcher: Batcher) -> Servicer:
+        return VqaServicer(Answering(model, batcher, cache), max_queue)
+
+    factories: list[ServicerFactory] = []
+    for role, name in models.items():
+        loaded: LocalCaptioner | LocalAnswerer
+        if role == "captioner":
+            loaded = load_captioner(name, device, precision, adapter)
+            factories.append(partial(captioning, loaded.model))
+        else:
+            loaded = load_answerer(name, device, precision)
+            factories.append(partial(answering, loaded.model))
+        info = loaded.info()
+        logger.info("Loaded %s, %s on %s", info.name, info.precision, info.device)
+    reuse_freed_memory()
+    release_compute_threads()
+    return factories
+
+
+def _builder(name: str, builders: Mapping[str, Built]) -> Built:
+    if custom.is_import_path(name):
+        stated = ["module:Class"]
+    elif (description := locate(name) / DESCRIPTION).exists():
+        stated = [read_settings(name, description).get("architecture", "unnamed")]
+    else:
+        settings = read_settings(name, description.with_name("config.json"))
+        stated = settings.get("architectures") or ["unnamed"]
+    for architecture in map(str, stated):
+        if architecture in builders:
+            return builders[architecture]
+    raise InvalidInput("model", f"{name} holds a {stated[0]} model, not a {' or '.join(builders)}")

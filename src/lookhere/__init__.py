@@ -31,6 +31,8 @@ if TYPE_CHECKING:
         ModelInfo,
         Receipt,
         Reply,
+        Span,
+        TextScore,
         WordAttention,
     )
     from lookhere.targets import Decoding, Steering, Target
@@ -40,8 +42,8 @@ __all__ = [
     "Captioner", "Client", "Decoding", "FocusedAnswer", "ImageKey", "ImageNotCached",
     "InvalidInput", "LimitExceeded", "LookhereError", "Mask", "ModelInfo", "Overloaded", "Point",
     "Policy", "Query", "Receipt", "Region", "RemoteAnswerer", "RemoteCaptioner", "Reply",
-    "Steering", "Target", "Unauthenticated", "Unavailable", "WholeImage", "WordAttention",
-    "load_image",
+    "Span", "Steering", "Target", "TextScore", "Unauthenticated", "Unavailable", "WholeImage",
+    "WordAttention", "load_image",
 ]  # fmt: skip
 
 # Lightest first. Loading on use keeps NumPy and gRPC out of `lookhere --help`.

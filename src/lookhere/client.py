@@ -14,9 +14,9 @@ from lookhere.images import ImageSource, image_payload
 from lookhere.queries import Query
 from lookhere.regions import Region
 from lookhere.remote import DEFAULT_TIMEOUT, RemoteAnswerer, RemoteCaptioner
-from lookhere.results import DEFAULT_LEVEL, Answer, Caption, FocusedAnswer, Reply
-from lookhere.targets import Target
-from lookhere.v1 import caption_pb2_grpc, vqa_pb2_grpc
+from lookhere.results import DEFAULT_LEVEL, Answer, Caption, FocusedAnswer, Reply, TextScore
+from lookhere.targets import Target, as_targets, needs_of
+from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2_grpc
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import vqa as vqa_wire
 
@@ -52,6 +52,17 @@ class Client:
     ) -> Reply[Caption]:
         """One caption for each target; with none, the unforced caption."""
         return _required("captioner", self._captioner).caption(image, targets)
+
+    def score(
+        self,
+        image: ImageSource,
+        targets: Sequence[Target | Region],
+        texts: Sequence[str],
+        *,
+        names: bool = False,
+    ) -> Reply[tuple[TextScore, ...]]:
+        """For each target, how likely its caption is to start with each text; or its name is."""
+        return _required("captioner", self._captioner).score(image, targets, texts, names=names)
 
     def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
         """One answer, with its attention maps, for each question."""
@@ -101,14 +112,31 @@ class AsyncClient:
         self._channels: dict[str, grpc.aio.Channel] = {}
         self._timeout = timeout
         self._flags = bulk, no_store
+        self._abilities: frozenset[str] = frozenset()  # those that the captioner is known to have
 
     async def caption(
         self, image: ImageSource, targets: Sequence[Target | Region] = ()
     ) -> Reply[Caption]:
         method = caption_pb2_grpc.CaptionServiceStub(self._channel("captioner")).Caption
+        targets = as_targets(targets)
+        await self._require(needs_of(targets))
         payload = await asyncio.to_thread(image_payload, image)
         request = caption_wire.request_to(payload, targets, *self._flags)
         return caption_wire.reply_from(await self._call("captioner", method, request))
+
+    async def score(
+        self,
+        image: ImageSource,
+        targets: Sequence[Target | Region],
+        texts: Sequence[str],
+        *,
+        names: bool = False,
+    ) -> Reply[tuple[TextScore, ...]]:
+        method = caption_pb2_grpc.CaptionServiceStub(self._channel("captioner")).Score
+        await self._require({"texts": "score"})
+        payload = await asyncio.to_thread(image_payload, image)
+        request = caption_wire.score_request_to(payload, targets, texts, names, *self._flags)
+        return caption_wire.scores_from(await self._call("captioner", method, request))
 
     async def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
         method = vqa_pb2_grpc.VqaServiceStub(self._channel("vqa")).Answer
@@ -145,6 +173,16 @@ class AsyncClient:
         if name not in self._channels:
             self._channels[name] = _required(name, self._endpoints.get(name)).open(grpc.aio)
         return self._channels[name]
+
+    async def _require(self, needs: dict[str, str]) -> None:
+        if not self._abilities.issuperset(needs.values()):
+            method = caption_pb2_grpc.CaptionServiceStub(self._channel("captioner")).GetCaptionInfo
+            described = await self._call(
+                "captioner", method, caption_pb2.GetCaptionInfoRequest(all_policies=True)
+            )
+            info = caption_wire.info_from(described)
+            self._abilities = frozenset(info.abilities)
+            info.require(needs)
 
     async def _call(self, name: str, method: Any, request: Any) -> Any:
         return await self._endpoints[name].call(method, request, self._timeout)

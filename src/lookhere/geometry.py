@@ -11,6 +11,7 @@ from lookhere.regions import AttentionMap, Box, Cells, Grid, Mask, Point, Size
 THESIS_SIDE = 14
 # A point is a Gaussian whose deviation is this share of each side of the image.
 _POINT_SPREAD = 0.04
+_WINDOW_MASK_SIDE = 192
 
 
 def resample(weights: NDArray[np.floating], grid: Grid) -> Cells:
@@ -50,6 +51,46 @@ def point_coverage(point: Point, size: Size, grid: Grid) -> Cells:
     )
     spot = np.outer(down / down.max(), across / across.max())
     return np.where(spot > 0.01, spot, 0)
+
+
+def bounds(region: Box | Mask, size: Size) -> Box:
+    """The box around a region, within the image."""
+    if isinstance(region, Box):
+        return region.clipped(size)
+    ends = np.cumsum(region.runs)
+    first, last = ends[:-1:2], ends[1::2] - 1  # of each run of ones
+    first, last = first[last >= first], last[last >= first]
+    left, right = first.min() // region.height, last.max() // region.height + 1
+    if (first // region.height == last // region.height).all():
+        top, bottom = (first % region.height).min(), (last % region.height).max() + 1
+    else:  # a run that goes on in the next column touches both edges
+        top, bottom = 0, region.height
+    across, down = size[0] / region.width, size[1] / region.height
+    return Box(left * across, top * down, (right - left) * across, (bottom - top) * down)
+
+
+def mask_within(mask: Mask, size: Size, window: Box) -> Mask | None:
+    """The part of a mask that a window shows, sampled from its runs; None if it shows none."""
+    steps = (np.arange(_WINDOW_MASK_SIDE) + 0.5) / _WINDOW_MASK_SIDE
+    rows = ((window.y + steps * window.height) * mask.height / size[1]).astype(int)
+    columns = ((window.x + steps * window.width) * mask.width / size[0]).astype(int)
+    runs = np.searchsorted(np.cumsum(mask.runs), rows[:, None] + columns * mask.height, "right")
+    return Mask.from_array(runs % 2) if (runs % 2).any() else None
+
+
+def placed(weights: NDArray[np.floating], window: Box, size: Size) -> Cells:
+    """Weights over a window as weights over the whole image, on a grid of the same shape."""
+
+    def shares(cells: int, start: float, length: float) -> Cells:
+        spans = [
+            _covered(start + at * length / cells, length / cells, cells) for at in range(cells)
+        ]
+        return np.stack(spans, axis=1) / length
+
+    down = shares(weights.shape[0], window.y / size[1], window.height / size[1])
+    across = shares(weights.shape[1], window.x / size[0], window.width / size[0])
+    result: Cells = down @ weights @ across.T
+    return result
 
 
 def thesis_cells(box: Box, size: Size) -> NDArray[np.bool_]:

@@ -16,9 +16,11 @@ class Limits:
     max_items: int = 256  # targets or questions in a request
     max_regions: int = 128  # in a target, those to avoid included
     max_map_cells: int = 1024 * 1024
-    max_text_characters: int = 500  # a question or a prefix
+    max_text_characters: int = 500  # a question, a prefix or a text to score
     max_tokens: int = 64
     max_beams: int = 8
+    max_texts: int = 2048  # labels, or texts to score
+    max_windows: int = 16  # that zooming adds to a request
 
 
 LIMITS = Limits()

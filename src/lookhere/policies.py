@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 from lookhere.checks import check_number, check_whole
 from lookhere.errors import InvalidInput
 
-POLICY_KINDS = ("self-attending", "unlimited", "limited", "additive", "tapered")
-DEFAULT_POLICY = "tapered-4"
+FORCING_KINDS = ("self-attending", "unlimited", "limited", "additive", "tapered")
+POLICY_KINDS = (*FORCING_KINDS, "named")
 
 _KINDS_WITH_AMOUNT = ("limited", "additive", "tapered")
 _TAPERED_REST = 0.4
@@ -29,6 +29,7 @@ class Policy:
     - `limited-i`: g while t <= i, then a
     - `additive-phi`: (a + phi * g) / (1 + phi)
     - `tapered-i`: g while t <= i, which picks the subject, then 0.6 a + 0.4 g
+    - `named`: name the thing, then describe it; what has no one name is forced as `tapered-4`
     """
 
     kind: str
@@ -45,7 +46,7 @@ class Policy:
     @classmethod
     def parse(cls, text: str) -> "Policy":
         spelling = text.strip().lower()
-        if spelling in ("self-attending", "unlimited"):
+        if spelling in ("self-attending", "unlimited", "named"):
             return cls(spelling)
         if match := _WITH_AMOUNT.fullmatch(spelling):
             return cls(match[1], float(match[2]))
@@ -58,6 +59,8 @@ class Policy:
 
     def strength(self, step: int) -> float:
         """The map's share, 0 to 1, at a step. Step 1 yields the first generated token."""
+        if self.kind == "named":
+            return FORCING_ALONE.strength(step)
         if self.kind == "additive":
             return self.amount / (1 + self.amount)
         if self.kind == "tapered":
@@ -66,6 +69,8 @@ class Policy:
 
 
 SELF_ATTENDING = Policy("self-attending")
+NAMED = Policy("named")
+FORCING_ALONE = Policy("tapered", 4)  # the default of a model that cannot name
 
 
 def blend(own: Any, external: Any, strength: Weights) -> Weights:
@@ -77,6 +82,6 @@ def blend(own: Any, external: Any, strength: Weights) -> Weights:
 def _unknown(text: str) -> InvalidInput:
     return InvalidInput(
         "policy",
-        f"{text[:60]!r} is unknown; use tapered-STEPS (tapered-4), unlimited, "
+        f"{text[:60]!r} is unknown; use named, tapered-STEPS (tapered-4), unlimited, "
         "limited-STEPS (limited-6), additive-WEIGHT (additive-3) or self-attending",
     )

@@ -9,8 +9,8 @@ from lookhere.channels import Endpoint, Tls
 from lookhere.images import ImageSource, image_payload
 from lookhere.queries import Query
 from lookhere.regions import Region
-from lookhere.results import Answer, Caption, ModelInfo, Reply
-from lookhere.targets import Target
+from lookhere.results import Answer, Caption, ModelInfo, Reply, TextScore
+from lookhere.targets import Target, as_targets, needs_of
 from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import vqa as vqa_wire
@@ -57,24 +57,48 @@ class _Remote:
 
 
 class RemoteCaptioner(_Remote):
+    _abilities: frozenset[str] = frozenset()  # those that the service is known to have
+
     @property
     def _stub(self) -> Any:
         return caption_pb2_grpc.CaptionServiceStub(self._channel)
 
     def info(self) -> ModelInfo:
-        request = caption_pb2.GetCaptionInfoRequest()
-        return info_from(self._call(self._stub.GetCaptionInfo, request, _INFO_TIMEOUT).model)
+        request = caption_pb2.GetCaptionInfoRequest(all_policies=True)
+        return caption_wire.info_from(self._call(self._stub.GetCaptionInfo, request, _INFO_TIMEOUT))
 
     def caption(
         self, image: ImageSource, targets: Sequence[Target | Region] = ()
     ) -> Reply[Caption]:
+        targets = as_targets(targets)
+        self._require(needs_of(targets))
         request = caption_wire.request_to(image_payload(image), targets, *self._flags)
         return caption_wire.reply_from(self._call(self._stub.Caption, request))
+
+    def score(
+        self,
+        image: ImageSource,
+        targets: Sequence[Target | Region],
+        texts: Sequence[str],
+        *,
+        names: bool = False,
+    ) -> Reply[tuple[TextScore, ...]]:
+        self._require({"texts": "score"})
+        payload = image_payload(image)
+        request = caption_wire.score_request_to(payload, targets, texts, names, *self._flags)
+        return caption_wire.scores_from(self._call(self._stub.Score, request))
 
     def nearest_words(self, words: Sequence[str], count: int = 4) -> dict[str, list[str]]:
         request = caption_pb2.ListNearestWordsRequest(words=words, count=count)
         entries = self._call(self._stub.ListNearestWords, request).entries
         return {entry.word: list(entry.neighbours) for entry in entries}
+
+    def _require(self, needs: dict[str, str]) -> None:
+        """An older service would ignore an option that it does not know, and reply as usual."""
+        if not self._abilities.issuperset(needs.values()):
+            info = self.info()
+            self._abilities = frozenset(info.abilities)
+            info.require(needs)
 
 
 class RemoteAnswerer(_Remote):

@@ -8,9 +8,11 @@ from lookhere.errors import InvalidInput
 from lookhere.images import ImageKey
 from lookhere.limits import LIMITS, Limits
 from lookhere.regions import AttentionMap, Box, Grid, Size
+from lookhere.targets import Decoding, Steering
 
 LEVELS = ("word", "phrase", "question")
 DEFAULT_LEVEL = "question"
+SURE = 0.6  # a name with less confidence is shown as unsure
 
 Result = TypeVar("Result")
 
@@ -19,7 +21,9 @@ Result = TypeVar("Result")
 class ModelInfo:
     """A captioner fills in `policies` and `default_policy`; an answerer, `levels`.
 
-    `answers` is for an answerer that picks from a fixed list.
+    `answers` is for an answerer that picks from a fixed list. `steering` and `decoding` are a
+    captioner's defaults, and `abilities` are among "names", "zoom", "score", "in-order" and
+    "distinct".
     """
 
     name: str
@@ -32,11 +36,20 @@ class ModelInfo:
     levels: tuple[str, ...] = ()
     answers: tuple[str, ...] = ()
     limits: Limits = LIMITS
+    steering: Steering = field(default_factory=Steering)
+    decoding: Decoding = field(default_factory=Decoding)
+    abilities: tuple[str, ...] = ()
+
+    def require(self, needs: Mapping[str, str]) -> None:
+        """Refuse an option whose ability is lacking; `needs` is as `Target.needs`."""
+        for option, ability in needs.items():
+            if ability not in self.abilities:
+                raise InvalidInput(option, f"{self.name} does not list {ability!r} as an ability")
 
 
 @dataclass(frozen=True)
 class Receipt:
-    """`features` is "computed", "memory" or "redis". Only a service fills in `model_revision`."""
+    """`features` is "computed", "memory" or "redis"."""
 
     image_key: ImageKey
     image_size: Size
@@ -53,10 +66,36 @@ class WordAttention:
 
 
 @dataclass(frozen=True)
+class Alternative:
+    text: str
+    confidence: float
+
+
+@dataclass(frozen=True)
+class Span:
+    """`text[start:end]` of a caption is about its target's region number `region`."""
+
+    region: int
+    start: int
+    end: int
+    name: str
+
+
+@dataclass(frozen=True)
+class TextScore:
+    """`baseline` is the text's log-probability with no picture: how common it is."""
+
+    text: str
+    log_probability: float
+    baseline: float
+
+
+@dataclass(frozen=True)
 class Caption:
     """`log_probability` is the model's own, under forcing, summed over the generated tokens.
 
-    `words` and `end_attention` (the end token's) are filled only on request.
+    `words` and `end_attention` (the end token's) are filled only on request. The name is filled
+    for one box, point or mask under the `named` policy, and the label for a target with labels.
     """
 
     text: str
@@ -65,12 +104,14 @@ class Caption:
     words: tuple[WordAttention, ...] = ()
     end_attention: AttentionMap | None = None
     alternatives: tuple["Caption", ...] = ()
-
-
-@dataclass(frozen=True)
-class Alternative:
-    text: str
-    confidence: float
+    name: str = ""
+    name_confidence: float | None = None
+    name_alternatives: tuple[Alternative, ...] = ()
+    spans: tuple[Span, ...] = ()
+    label: str = ""
+    label_scores: tuple[Alternative, ...] = ()  # best first, summing to 1
+    zoomed: bool = False
+    note: str = ""  # what was asked for and could not be done
 
 
 @dataclass(frozen=True)

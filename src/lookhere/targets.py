@@ -1,7 +1,8 @@
 """A target: where one caption should look, how hard, and how it is decoded."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,7 +17,27 @@ REGION_MAPS = ("object", "area", "thesis")
 
 
 @dataclass(frozen=True)
-class Steering:
+class Options:
+    """Remembers which fields its caller stated. Only those are sent; a model fills in the rest."""
+
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        options = super().__new__(cls)
+        by_position = [field.name for field in fields(cls)][: len(values)]
+        vars(options)["_stated"] = frozenset([*by_position, *named])
+        return options
+
+    @property
+    def stated(self) -> frozenset[str]:
+        names: frozenset[str] = vars(self)["_stated"]
+        return names
+
+    def over(self, defaults: Self) -> Self:
+        """`defaults`, with the stated fields in their place."""
+        return type(self)(**asdict(defaults) | {name: getattr(self, name) for name in self.stated})
+
+
+@dataclass(frozen=True)
+class Steering(Options):
     """How regions become a map, and how far it reaches into the caption."""
 
     # "area": a cell weighs the share of it that is covered. "object": the same, leaning to the
@@ -37,7 +58,7 @@ class Steering:
 
 
 @dataclass(frozen=True)
-class Decoding:
+class Decoding(Options):
     """How words are picked. Penalties come off a token's log-probability, for the choice only."""
 
     max_tokens: int = 20  # generated, the end token included
@@ -66,7 +87,7 @@ class Decoding:
 
 
 THESIS_STEERING = Steering(region_map="thesis", sharpen=1, carry=0, damping=0)
-THESIS_DECODING = Decoding(max_tokens=16, repeat_penalty=0, list_penalty=0)
+THESIS_DECODING = Decoding(max_tokens=16, repeat_penalty=0, list_penalty=0).over(Decoding())
 
 
 @dataclass(frozen=True, init=False)
@@ -82,6 +103,10 @@ class Target:
     steering: Steering
     decoding: Decoding
     return_attention: bool
+    zoom: bool  # a region that is small beside its image is seen in a window of its own
+    labels: tuple[str, ...]  # the result also says which of these fits best
+    in_order: bool  # the caption visits the regions in turn
+    distinct: bool  # tell it from the request's other distinct targets that get the same name
 
     def __init__(
         self,
@@ -92,8 +117,12 @@ class Target:
         steering: Steering | None = None,
         decoding: Decoding | None = None,
         return_attention: bool = False,
+        zoom: bool = False,
+        labels: Iterable[str] = (),
+        in_order: bool = False,
+        distinct: bool = False,
     ) -> None:
-        fields = {
+        values = {
             "regions": _regions("regions", regions),
             "avoid": _regions("avoid", avoid),
             # Kept as text: a newer service may know policies that this client does not.
@@ -101,14 +130,32 @@ class Target:
             "steering": steering or Steering(),
             "decoding": decoding or Decoding(),
             "return_attention": bool(return_attention),
+            "zoom": bool(zoom),
+            "labels": tuple(dict.fromkeys(checked_texts("labels", labels))),
+            "in_order": bool(in_order),
+            "distinct": bool(distinct),
         }
-        for name, value in fields.items():
+        for name, value in values.items():
             object.__setattr__(self, name, value)
         check_limit("regions", len(self.regions) + len(self.avoid), LIMITS.max_regions, "regions")
 
     @property
     def parsed_policy(self) -> Policy | None:
         return Policy.parse(self.policy) if self.policy else None
+
+    @property
+    def needs(self) -> dict[str, str]:
+        """For each option in use that not every captioner has, its name in `abilities`."""
+        abilities = {
+            "zoom": "zoom", "labels": "score", "in_order": "in-order", "distinct": "distinct"
+        }  # fmt: skip
+        return {option: ability for option, ability in abilities.items() if getattr(self, option)}
+
+    @property
+    def thing(self) -> Box | Point | Mask | None:
+        """Its region, if it points at one thing."""
+        alone = self.regions[0] if len(self.regions) == 1 else None
+        return alone if isinstance(alone, Box | Point | Mask) else None
 
     def weights(
         self, size: Size, grid: Grid, refine: Callable[[Cells], Cells] | None = None
@@ -137,7 +184,7 @@ class Target:
         allowed = np.ones(grid)
         for index, region in enumerate(self.avoid):
             try:
-                allowed *= 1 - _coverage(region, size, grid).clip(0, 1)
+                allowed *= 1 - coverage(region, size, grid).clip(0, 1)
             except InvalidInput as error:
                 raise error.within(f"avoid[{index}]") from None
         return allowed
@@ -145,7 +192,7 @@ class Target:
     def _map_of(
         self, region: Region, size: Size, grid: Grid, refine: Callable[[Cells], Cells] | None
     ) -> Cells:
-        cells = _coverage(region, size, grid)
+        cells = coverage(region, size, grid)
         if isinstance(region, AttentionMap):
             return cells**self.steering.sharpen
         if self.steering.region_map == "thesis":
@@ -153,7 +200,7 @@ class Target:
             if isinstance(region, Box):
                 inside = geometry.thesis_cells(region, size)
             else:
-                inside = _coverage(region, size, coarse) >= 0.5
+                inside = coverage(region, size, coarse) >= 0.5
             return geometry.resample(geometry.thesis_map(inside), grid)
         if cells.max() < 1e-12:
             raise InvalidInput("box", "is too small to cover any of the image")
@@ -169,6 +216,21 @@ def as_targets(targets: Sequence[Target | Region] | Target | Region) -> list[Tar
     return [each if isinstance(each, Target) else Target(each) for each in listed] or [Target()]
 
 
+def needs_of(targets: Iterable[Target]) -> dict[str, str]:
+    return {option: ability for each in targets for option, ability in each.needs.items()}
+
+
+def checked_texts(field: str, given: Iterable[str]) -> tuple[str, ...]:
+    """Texts to score. A bare string is one text, not a list of letters."""
+    texts = (given,) if isinstance(given, str) else tuple(given)
+    check_limit(field, len(texts), LIMITS.max_texts, "texts")
+    for index, text in enumerate(texts):
+        if not check_text(f"{field}[{index}]", text).strip():
+            raise InvalidInput(f"{field}[{index}]", "is empty")
+        check_limit(f"{field}[{index}]", len(text), LIMITS.max_text_characters, "characters")
+    return texts
+
+
 def _regions(field: str, given: Region | Iterable[Region]) -> tuple[Region, ...]:
     regions = tuple(given) if isinstance(given, Iterable) else (given,)
     for region in regions:
@@ -178,7 +240,7 @@ def _regions(field: str, given: Region | Iterable[Region]) -> tuple[Region, ...]
     return regions
 
 
-def _coverage(region: Region, size: Size, grid: Grid) -> Cells:
+def coverage(region: Region, size: Size, grid: Grid) -> Cells:
     """How much each cell belongs to a region, from 0 to 1."""
     if isinstance(region, Box):
         return geometry.box_coverage(region, size, grid)

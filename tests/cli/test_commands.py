@@ -61,6 +61,24 @@ def test_the_sliding_window_probe_draws_nine_panels(captions, photo, tmp_path):
     assert Image.open(tmp_path / "probe.png").width > 3 * 448
 
 
+def test_naming_flags(cli, host, teachable, adapter, tmp_path):
+    (photo := tmp_path / "one.png").write_bytes(png(1))
+    (labels := tmp_path / "labels.txt").write_text("dog\r\n\r\ncat\r\n", encoding="utf-16")
+    at = host(captioner=teachable, adapter=adapter)
+    words = ("caption", photo, "--captioner", at, "--json", "--box", "0,0,80,100")
+    flags = ("--box", "5,5,9,9", "--zoom", "--labels-file", labels)
+    large, small = json.loads(cli(*words, *flags)[1])["captions"]
+    assert (large["name"], large["label"], "zoomed" in large) == ("dog", "dog", False)
+    assert (small["zoomed"], len(small["label_scores"])) == (True, 2)
+    [tour] = json.loads(cli(*words, "--box", "70,20,85,90", "--in-order")[1])["captions"]
+    assert [span["name"] for span in tour["spans"]] == ["dog", "cat"]
+
+
+def test_a_point_takes_the_units_of_the_boxes(captions, photo):
+    fractions = captions(photo, "--point", "0.5,0.5", "--box-format", "xywh-normalised")
+    assert fractions == captions(photo, "--point", "80,60")
+
+
 def test_ask(cli, photo, address, monkeypatch):
     monkeypatch.setenv("LOOKHERE_CAPTIONER", address)
     monkeypatch.setenv("LOOKHERE_VQA", address)

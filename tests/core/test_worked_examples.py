@@ -101,7 +101,7 @@ def test_word_error_rate(case):
 def test_nearest_words():
     import torch  # here, so that the other examples run without it
 
-    from lookhere_services.captioning.show_attend_tell import WholeWords
+    from lookhere_services.models.study.served import WholeWords
 
     table = WORKED["nearest_words"]["embeddings"]
     vocabulary = WholeWords(list(table), torch.tensor(list(table.values())))

@@ -23,6 +23,7 @@ def web(address):
         yield server.address
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("language", "code"),
     re.findall(r"```(python|sh)\n(.*?)```", API, re.S),

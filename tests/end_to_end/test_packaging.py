@@ -32,7 +32,7 @@ def wheel(tmp_path_factory):
 def test_the_wheel_holds_every_file_of_the_four_packages(wheel):
     expected = {
         path.relative_to(ROOT / top).as_posix()
-        for top in ("src", "services", "evaluation")
+        for top in ("src", "cli", "services", "evaluation")
         for path in (ROOT / top).rglob("*.*")
         if "__pycache__" not in path.parts
     }

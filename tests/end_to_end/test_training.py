@@ -13,13 +13,15 @@ from lookhere.conformance import check_answerer, check_captioner
 from lookhere.datasets import DataFiles, load_dataset
 from lookhere_services import load_answerer, load_captioner
 from lookhere_services.hardware import Hardware
-from lookhere_services.study.encoder import ImageEncoder
+from lookhere_services.models.study.encoder import ImageEncoder
 from lookhere_services.training.averaging import Average
 from lookhere_services.training.features import extract
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import blocks, png, saved, write_dataset, write_json
 from tests.support.needs import ROOT, need_weights
 from tests.support.processes import Running, lookhere
+
+pytestmark = pytest.mark.slow
 
 CPU = Hardware.choose("cpu", "fp32")
 SMALL = {
@@ -91,7 +93,6 @@ def test_they_are_evaluated_and_pair_with_blip(trained, dataset, tiny, host, tmp
         assert result.attention.weights.shape == (side, side)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("role", SMALL)
 def test_a_killed_run_resumes_and_ends_as_an_unbroken_one(role, dataset, trained, tmp_path):
     state = "training/state.safetensors"

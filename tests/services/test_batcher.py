@@ -4,8 +4,8 @@ import threading
 import pytest
 
 from lookhere import Overloaded
-from lookhere_services.runtime.admission import Admission
-from lookhere_services.runtime.batcher import Batcher, Stage, Ticket
+from lookhere_services.serving.admission import Admission
+from lookhere_services.serving.batcher import Batcher, Stage, Ticket
 
 
 def batches_of(jobs, max_jobs=4, max_rows=10):
@@ -65,3 +65,15 @@ def test_admission_keeps_places_for_people_and_bounds_bytes():
             pass
     with admission.place(300 * 2**20), pytest.raises(Overloaded), admission.place(100 * 2**20):
         pass
+
+
+def test_a_model_that_raises_stop_iteration_fails_its_call():
+    async def run():
+        batcher = Batcher()
+        try:
+            await batcher.submit(Stage("test", lambda _: next(iter(())), 1, 1), None, 1, Ticket())
+        finally:
+            await batcher.close()
+
+    with pytest.raises(RuntimeError, match="StopIteration"):
+        asyncio.run(asyncio.wait_for(run(), 60))

@@ -1,6 +1,7 @@
 """Our forward pass against transformers, and what pretrained weights must do."""
 
 import io
+import re
 
 import pytest
 import torch
@@ -8,7 +9,8 @@ import transformers
 from PIL import Image
 
 from benchmarks.random_blip import ARCHITECTURES
-from lookhere import Box, Client, Decoding, Target, load_image
+from lookhere import Box, Client, Decoding, Point, Target, load_image
+from lookhere_eval.scoring.mentions import repeats
 from lookhere_services import load_answerer, load_captioner
 from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER
 from tests.support.compare import assert_same_answers, assert_same_captions
@@ -42,12 +44,25 @@ class Oracle:
         self.tokenizer = transformers.PreTrainedTokenizerFast(
             tokenizer_file=f"{folder}/tokenizer.json"
         )
+        # The end aside, no control token is ever said; BLIP has two more than its tokenizer.
+        listed = self.tokenizer.get_vocab().items()
+        self.control = [i for piece, i in listed if re.fullmatch(r"\[(?!SEP).+\]", piece)]
+        self.control += range(len(self.tokenizer), self.model.config.text_config.vocab_size)
+
+    def text(self, ids):
+        """A random model may open with the inside of a word."""
+        return self.tokenizer.decode(ids, skip_special_tokens=True).removeprefix("##")
 
     @torch.inference_mode()
     def generate(self, image, text, **options):
         pixels = self.processor(Image.open(io.BytesIO(image)), return_tensors="pt").pixel_values
         ids = torch.tensor([self.tokenizer(text).input_ids])
         return self.model.generate(pixel_values=pixels, input_ids=ids, max_new_tokens=20, **options)
+
+
+def spaced(text):
+    """We join apostrophes, which the tokenizer leaves between spaces."""
+    return re.sub(r" ?' ?", "'", text)
 
 
 def assert_captions_equal_the_oracles(engine, folder, images):
@@ -59,11 +74,11 @@ def assert_captions_equal_the_oracles(engine, folder, images):
             "a picture of",
             output_logits=True,
             return_dict_in_generate=True,
-            suppress_tokens=engine.rules.banned.tolist(),
+            suppress_tokens=oracle.control,
             min_new_tokens=1,
         )
         ids = theirs.sequences[0, 4:].tolist()
-        assert ours.text == engine.vocabulary.text([i for i in ids if i != engine.rules.end])
+        assert spaced(ours.text) == spaced(oracle.text(ids))
         steps = zip(theirs.logits, ids, strict=True)
         expected = sum(logits[0].log_softmax(0)[token].item() for logits, token in steps)
         assert ours.log_probability == pytest.approx(expected, abs=2e-3)
@@ -71,16 +86,13 @@ def assert_captions_equal_the_oracles(engine, folder, images):
 
 def assert_answers_equal_the_oracles(engine, folder, images):
     oracle = Oracle("vqa", folder)
-    special = [*range(len(oracle.tokenizer), oracle.model.config.text_config.vocab_size)]
-    special += [
-        oracle.tokenizer.convert_tokens_to_ids(t) for t in ("[PAD]", "[UNK]", "[CLS]", "[MASK]")
-    ]
     for image in images:
         # Ours are asked together. transformers would attend to padding, so it gets one at a time.
         for question, ours in zip(QUESTIONS, engine.answer(image, QUESTIONS), strict=True):
-            ids = oracle.generate(image, question, suppress_tokens=special, min_new_tokens=1)[0, 1:]
-            theirs = oracle.tokenizer.decode(ids, skip_special_tokens=True)
-            assert ours.text.replace(" ", "") == theirs.replace(" ", "").replace("##", "")
+            ids = oracle.generate(
+                image, question, suppress_tokens=oracle.control, min_new_tokens=1
+            )[0, 1:]
+            assert spaced(ours.text) == spaced(oracle.text(ids))
 
 
 def test_tiny_models_equal_transformers(captioner, answerer, tiny):
@@ -120,6 +132,18 @@ class TestPretrained:
         assert not [
             text for text in (unforced, flag, helmet) if "araf" in text or "picture of" in text
         ]
+
+    def test_the_shipped_adapter_names_parts_and_things_outside_coco(self, blip):
+        labels = ["dog", "helmet", "flag", "space shuttle"]
+        targets = [Target(region, labels=labels) for region in (FLAG, HELMET, Point(400, 440))]
+        reply = blip.caption(
+            photograph("astronaut.png"), [*targets, Target([HELMET, FLAG], in_order=True)]
+        )
+        *named, tour = reply
+        assert blip.info().default_policy == "named"
+        assert [(each.name, each.label) for each in named[:2]] == [("flag",) * 2, ("helmet",) * 2]
+        assert not [each.text for each in named if repeats(each.text)]
+        assert [span.name for span in tour.spans] == ["helmet", "flag"]
 
     def test_neighbours_are_whole_words(self, blip):
         near = blip.nearest_words(["dog", "frisbee"], 4)

@@ -4,12 +4,13 @@ import asyncio
 import itertools
 
 import pytest
+import torch
 
 from benchmarks.random_blip import write_tiny
 from lookhere import AsyncClient, Box, Client, ImageKey, ImageNotCached, Target
-from lookhere_services.runtime import cache
-from lookhere_services.runtime.lru import Lru
-from lookhere_services.runtime.telemetry import CACHE_FAULTS
+from lookhere_services.model import Features
+from lookhere_services.serving import cache
+from lookhere_services.serving.telemetry import CACHE_FAULTS
 from tests.support.compare import assert_same_captions
 from tests.support.data import WORDS, png
 from tests.support.processes import wait_until
@@ -27,6 +28,11 @@ def client(host, tiny, redis):
 def stored(redis, count=1):
     wait_until(lambda: redis.client.dbsize() == count, "the write")
     return redis.client.keys()
+
+
+@pytest.fixture(autouse=True)
+def short_rests(monkeypatch):
+    monkeypatch.setattr(cache, "_REST_SECONDS", 0.2)
 
 
 def assert_cache_comes_back(client):
@@ -151,10 +157,14 @@ def test_concurrent_requests_for_one_image_encode_it_once(host, tiny):
 
 
 def test_the_memory_cache_drops_the_least_recently_used():
-    memory = Lru(10)
-    for key in "abc":
-        memory.put(key, key, 4)
-        memory.get("a")
-    memory.put("huge", "huge", 11)
-    assert [memory.get(key) for key in ("a", "b", "c", "huge")] == ["a", None, "c", None]
-    assert memory.used == 8
+    keys = {name: ImageKey.of(name.encode()) for name in ("a", "b", "c", "huge")}
+
+    async def held():
+        store = cache.FeatureCache("model", cache.CacheOptions(megabytes=1))
+        for name, key in keys.items():
+            store.put(key, Features(torch.zeros(300_000 if name == "huge" else 100_000), (1, 1)))
+            store.from_memory(keys["a"])
+        await store.close()
+        return [name for name, key in keys.items() if store.from_memory(key)]
+
+    assert asyncio.run(held()) == ["a", "c"]

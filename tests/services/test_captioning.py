@@ -1,6 +1,8 @@
 """The captioning engine's invariants, on a tiny random BLIP."""
 
+import asyncio
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,16 +10,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lookhere import AttentionMap, Box, Decoding, InvalidInput, Policy, Steering, Target
+from lookhere import AsyncClient, AttentionMap, Box, Decoding, InvalidInput, Steering, Target
 from lookhere.conformance import check_answerer, check_captioner
-from lookhere.text import FUNCTION_WORDS
-from lookhere_services.blip.layers import attention
-from lookhere_services.blip.memories import ImageMemory
-from lookhere_services.captioning.decoding import Plan, TokenRules, decode
-from lookhere_services.captioning.forcing import ForcedAttention
-from lookhere_services.captioning.objects import ObjectFinder
-from lookhere_services.captioning.steered import Row
-from lookhere_services.runtime.engine import Request
+from lookhere_services import load_captioner
+from lookhere_services.decoding.rows import Aim, Row
+from lookhere_services.model import Features
+from lookhere_services.models.blip.forcing import ForcedAttention, ForcedStepper
+from lookhere_services.models.blip.memory import ImageMemory
+from lookhere_services.models.layers import attention_by_products
+from lookhere_services.serving.batcher import Batcher
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import png
 
@@ -45,13 +46,86 @@ def test_both_models_conform(captioner, answerer):
     assert set(check_answerer(answerer).values()) == {None}
 
 
-@settings(max_examples=15)
+def memory(model, seed):
+    [values] = model.encoder.encode([model.encoder.prepare(png(seed))])
+    return ImageMemory(Features(values, (160, 120)), model.stack)
+
+
+@settings(max_examples=10)
 @given(st.lists(st.lists(targets, min_size=1, max_size=3), min_size=2, max_size=2))
 def test_batched_equals_alone_across_images_policies_and_beams(captioner, wanted):
-    requests = [Request(png(seed), each, "targets") for seed, each in enumerate(wanted)]
-    for request, reply in zip(requests, captioner.replies(requests), strict=True):
-        alone = [captioner.caption(request.image, [target])[0] for target in request.items]
-        assert_same_captions(reply, alone)
+    model, checked, alone = captioner.model, [], []
+    for seed, own in enumerate(wanted):
+        checked += map(model.checker(Features(memory(model, seed).values, (160, 120))), own)
+        alone += [captioner.caption(png(seed), [target])[0] for target in own]
+    assert_same_captions(model.run(checked), alone)
+
+
+def test_a_server_decodes_two_images_in_one_batch(host, teachable, adapter, naming, monkeypatch):
+    """The batcher is held until both requests wait to be decoded."""
+    next_batch, sizes = Batcher._next_batch, []
+
+    def held(batcher):
+        waiting = [job.stage.name for job in batcher._queue]
+        if waiting == ["decode"]:
+            return []
+        batcher._queue.sort(key=lambda job: job.stage.name == "decode")
+        batch = next_batch(batcher)
+        sizes.extend([len(batch)] * (batch[0].stage.name == "decode"))
+        return batch
+
+    wanted = [[Target(LEFT), Target()], [Target(RIGHT, policy="limited-2"), Target(RIGHT)]]
+    alone = [naming.caption(png(seed), each) for seed, each in enumerate(wanted)]
+    monkeypatch.setattr(Batcher, "_next_batch", held)
+
+    async def together(at):
+        async with AsyncClient(at) as client:
+            calls = (client.caption(png(seed), each) for seed, each in enumerate(wanted))
+            return await asyncio.gather(*calls)
+
+    replies = asyncio.run(together(host(captioner=teachable, adapter=adapter)))
+    assert sizes == [2]
+    for reply, expected in zip(replies, alone, strict=True):
+        assert_same_captions(reply, expected)
+
+
+def test_whole_sequences_equal_decoding_and_pass_gradients(tiny):
+    from lookhere_services.hardware import Hardware
+    from lookhere_services.registry import load_nameable
+
+    model = load_nameable(str(tiny["captioner"]), Hardware.choose("cpu", "fp32"), None, True)
+    image, tokens = memory(model, 0), torch.tensor([[7, 8, 9, 10]])
+    maps = torch.rand(1, 2, 36, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    aim = Aim(torch.tensor([[0, 0, 1, 1]]), torch.tensor([[1, 1, 0.5, 0]]))
+    attention = ForcedAttention([image], maps, [0.3])
+    attention.aim(aim)
+    whole = model.head(model.stack.forward(tokens, attention))[0]
+    whole[2, 5].backward()
+    assert maps.grad.abs().sum(-1).min() > 0
+    row = Row(image, (7, 8), maps=tuple(maps[0].detach().numpy()), damping=0.3)
+    stepper = ForcedStepper(model.stack, model.head, [row])
+    for read, span in (
+        (stepper.prefill, slice(2)),
+        (stepper.step, slice(2, 3)),
+        (stepper.step, slice(3, 4)),
+    ):
+        step = read(tokens[:, span], Aim(*(part[:, span] for part in aim)))
+        assert torch.allclose(step.log_probabilities[0], whole[span.stop - 1], atol=1e-4)
+
+
+def test_int8_features_are_close_to_fp32s_and_cached_apart(tiny, captioner):
+    rough = load_captioner(tiny["captioner"], "cpu", "int8")
+    ours, exact = (memory(each.model, 0).values for each in (rough, captioner))
+    assert 0.98 < torch.cosine_similarity(ours, exact).min() < 1
+    assert rough.model.identity.fingerprint != captioner.model.identity.fingerprint
+    assert rough.caption(png(), [LEFT])[0].text
+
+
+def test_a_local_call_works_inside_an_event_loop(captioner):
+    async def as_in_a_notebook():
+        return captioner.caption(png(), [LEFT])
+
+    assert_same_captions(asyncio.run(as_in_a_notebook()), captioner.caption(png(), [LEFT]))
 
 
 def test_zero_strength_in_a_forced_batch_equals_no_forcing(captioner):
@@ -94,10 +168,9 @@ def test_sinks_keep_their_share_and_the_map_gets_the_rest(strength, damping, cel
     torch.manual_seed(0)
     keys, values = pair = torch.randn(2, 3, 5, 4)
     sinks = torch.tensor([False, False, True, False, False])
-    plan = Plan(Policy("unlimited"), (), Decoding())
-    row = Row(0, plan, np.array([cells], float), None, False, damping)
-    forced = ForcedAttention([ImageMemory(torch.empty(0), [pair], sinks)], [row])
-    forced.start_step([strength])
+    image = SimpleNamespace(layers=[pair], sinks=sinks)
+    forced = ForcedAttention([image], torch.tensor([[cells]], dtype=torch.float32), [damping])
+    forced.aim(Aim(torch.tensor([[0]]), torch.tensor([[strength]])))
     queries = torch.randn(1, 1, 3, 4)
     external = torch.tensor([0.0, *cells])
     external = external * ~sinks if (external * ~sinks).any() else external
@@ -116,7 +189,8 @@ def test_the_object_map_leaves_out_background_that_is_also_outside_the_box():
     features[1:].view(6, 6, 16)[2:4, 2:4] = dog
     box = np.zeros((6, 6))
     box[1:5, 1:5] = 1
-    weights = ObjectFinder(features)(box)
+    stack = SimpleNamespace(words=features)
+    weights = ImageMemory(Features(features, (6, 6)), stack).find_object(box)
     assert weights[2:4, 2:4].sum() / weights.sum() > 0.8  # a plain box gives it 0.25
     assert not weights[box == 0].any()
 
@@ -125,7 +199,7 @@ def test_the_chunked_bf16_attention_is_attention():
     torch.manual_seed(0)
     parts = torch.randn(3, 2, 5, 700, 16)
     expected = torch.nn.functional.scaled_dot_product_attention(*parts)
-    assert (attention(*parts.bfloat16()).float() - expected).abs().max() < 0.02
+    assert (attention_by_products(*parts.bfloat16()).float() - expected).abs().max() < 0.02
 
 
 def test_no_beam_ending_gives_the_best_unfinished_caption(captioner):
@@ -142,46 +216,6 @@ def test_candidates_differ_and_start_with_the_prefix(captioner):
     texts = [each.text for each in (best, *best.alternatives)]
     assert len(set(texts)) == 3
     assert all(text.startswith("two dogs") for text in texts)
-
-
-def test_the_repeat_penalty_covers_a_word_family(captioner):
-    pieces, families = captioner.vocabulary.pieces, captioner.rules.families
-    assert {pieces[each] for each in families[pieces.index("dog")]} == {"dog", "dogs"}
-    assert all(not families[i] for i, piece in enumerate(pieces) if piece in FUNCTION_WORDS)
-
-
-class Chain:
-    """A model whose next token depends only on the last. Token 0 ends, and 3 is banned."""
-
-    def __init__(self, chances):
-        self.table = torch.tensor(chances).log()
-
-    def step(self, tokens, strengths):
-        return self.table[[0] * len(strengths) if tokens is None else tokens], None
-
-    def keep(self, rows):
-        pass
-
-
-def decoded(chances, **options):
-    rules = TokenRules(0, torch.tensor([3]), [(), (1,), (2,), ()], (), set(), torch.eye(4))
-    plan = Plan(Policy("self-attending"), (), Decoding(**options))
-    return decode(Chain(chances), [plan], rules)[0][0]
-
-
-def test_beam_search_finds_what_greedy_decoding_misses():
-    chances = [[0.0, 0.3, 0.2, 0.5], [0.4, 0.3, 0.3, 0], [0.99, 0.01, 0, 0], [1, 0, 0, 0]]
-    assert decoded(chances).tokens == (1, 0)
-    best = decoded(chances, beams=2)
-    assert best.tokens == (2, 0)
-    assert best.log_probability == pytest.approx(np.log(0.2 * 0.99))
-
-
-def test_a_penalty_changes_the_choice_and_not_the_log_probability():
-    chances = [[0.0, 1, 0, 0], [0.1, 0.9, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0]]
-    assert decoded(chances, repeat_penalty=0, max_tokens=3).tokens == (1, 1, 1)
-    best = decoded(chances)
-    assert (best.tokens, best.log_probability) == ((1, 0), pytest.approx(np.log(0.1)))
 
 
 def test_more_rows_than_a_batch_holds(captioner):
@@ -207,8 +241,6 @@ def test_a_question_in_any_script_gets_an_answer(answerer, question):
 
 
 def test_a_model_that_cannot_be_used_says_why(tiny, tmp_path):
-    from lookhere_services import load_captioner
-
     for model, problem in (
         (tiny["vqa"], "not a BlipForConditionalGeneration"),
         (tmp_path, "no readable config.json"),

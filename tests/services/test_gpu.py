@@ -31,6 +31,14 @@ def test_answers_equal_the_cpus(tiny, answerer):
 
 def test_bf16_features_are_close_to_the_cpus(tiny, captioner):
     on_gpu = load_captioner(tiny["captioner"], "cuda", "bf16")
-    [ours], [exact] = (each.encode([each.prepare(png())]) for each in (on_gpu, captioner))
+    encoders = on_gpu.model.encoder, captioner.model.encoder
+    [ours], [exact] = (each.encode([each.prepare(png())]) for each in encoders)
     assert torch.cosine_similarity(ours.float(), exact).min() > 0.98
     assert all(caption.text for caption in on_gpu.caption(png(), TARGETS))
+
+
+def test_names_labels_and_tours_equal_the_cpus(teachable, adapter, naming):
+    box, point = Box(0, 0, 30, 30), Point(99, 30)
+    targets = [Target(box, labels=["dog", "cat"], zoom=True), Target([box, point], in_order=True)]
+    on_gpu = load_captioner(teachable, "cuda", "fp32", adapter)
+    assert_same_captions(on_gpu.caption(png(), targets), naming.caption(png(), targets), 1e-2)

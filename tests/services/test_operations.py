@@ -22,11 +22,9 @@ from lookhere import Box, Client, Decoding, LookhereError, Target, Unauthenticat
 from lookhere.channels import Endpoint
 from lookhere.v1 import caption_pb2_grpc
 from lookhere.wire.caption import request_to
-from lookhere_services.runtime.access import Access
+from lookhere_services.serving.access import Access
 from tests.support.data import png
 from tests.support.processes import Running, lookhere, wait_until
-
-pytestmark = pytest.mark.slow
 
 
 def named(name):
@@ -56,6 +54,7 @@ def server(gate):
         gate.allow()
 
 
+@pytest.mark.slow
 def test_overload_is_refused_while_the_model_is_stuck_and_health_still_answers(server, gate, cli):
     running, send, measured = server
     gate.hold()
@@ -76,6 +75,7 @@ def test_overload_is_refused_while_the_model_is_stuck_and_health_still_answers(s
     assert measured("lookhere_batch_rows_count", stage="decode") >= 4
 
 
+@pytest.mark.slow
 def test_the_queued_work_of_cancelled_and_expired_calls_is_dropped(server, gate):
     _, send, measured = server
     gate.hold()
@@ -94,6 +94,7 @@ def test_the_queued_work_of_cancelled_and_expired_calls_is_dropped(server, gate)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.slow
 def test_calls_in_flight_finish_after_a_signal(server, gate, cli, number):
     running, send, measured = server
     gate.hold()
@@ -106,6 +107,7 @@ def test_calls_in_flight_finish_after_a_signal(server, gate, cli, number):
     assert running.process.wait(60) == 0
 
 
+@pytest.mark.slow
 def test_logs_are_json_with_request_ids_and_none_of_the_input(server):
     running, send, _ = server
     fine = send("my secret", metadata=[("x-request-id", "trace-1")])
@@ -122,6 +124,7 @@ def test_logs_are_json_with_request_ids_and_none_of_the_input(server):
     assert "secret" not in log + crashed.details()
 
 
+@pytest.mark.slow
 def test_a_server_is_ready_only_after_its_warm_up(gate, tmp_path, cli):
     gate.hold()
     port = free_port()
@@ -134,6 +137,7 @@ def test_a_server_is_ready_only_after_its_warm_up(gate, tmp_path, cli):
         running.wait_for(lambda: cli("health", f"127.0.0.1:{port}")[0] == 0, "readiness")
 
 
+@pytest.mark.slow
 def test_clients_spread_over_replicas(gate):
     with (
         served("captioner", "--model", gate.model) as one,
@@ -171,6 +175,7 @@ def certificate(tmp_path):
     return tmp_path / "cert.pem", tmp_path / "key.pem"
 
 
+@pytest.mark.slow
 def test_tls_and_the_token_in_the_client_the_evaluator_and_the_web_server(
     gate, certificate, dataset, tmp_path, cli
 ):
@@ -235,6 +240,7 @@ def test_listening_beyond_loopback_with_no_token_warns(caplog, host, token, warn
 
 
 @pytest.mark.parametrize("role", ["captioner", "web"])
+@pytest.mark.slow
 def test_a_port_in_use_is_one_line(role):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = lookhere("serve", role, "--port", taken.getsockname()[1], expect=2)
@@ -243,6 +249,7 @@ def test_a_port_in_use_is_one_line(role):
     assert "--port" in line
 
 
+@pytest.mark.slow
 def test_weights_that_cannot_be_fetched_are_one_line(monkeypatch, tmp_path):
     monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{free_port()}")
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
@@ -250,6 +257,7 @@ def test_weights_that_cannot_be_fetched_are_one_line(monkeypatch, tmp_path):
     assert "check the name and the network, or give a folder" in line
 
 
+@pytest.mark.slow
 def test_batches_of_ever_new_sizes_do_not_grow_an_fp32_server(tiny, monkeypatch):
     # A server hosted in this process may have set them, and the child must do so itself.
     monkeypatch.delenv("ONEDNN_PRIMITIVE_CACHE_CAPACITY", raising=False)

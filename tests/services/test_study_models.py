@@ -5,8 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from lookhere_services.study.hiecoatt import HieCoAtt
-from lookhere_services.study.show_attend_tell import END, PAD, START, Forcing, ShowAttendTell
+from lookhere_services.models.study.hiecoatt import HieCoAtt
+from lookhere_services.models.study.show_attend_tell import END, PAD, START, Forcing, ShowAttendTell
 
 
 def sigmoid(x):
@@ -105,15 +105,15 @@ def test_running_statistics_keep_95_percent(captioner):
 
 
 def test_forcing_leaves_the_gate_and_the_first_state_alone(captioner):
-    from lookhere import Decoding, Policy
-    from lookhere_services.captioning.decoding import Plan
-    from lookhere_services.captioning.show_attend_tell import ShowAttendTellStepper
-    from lookhere_services.captioning.steered import Row
 
-    plan, steps, original = Plan(Policy("unlimited"), (), Decoding()), [], captioner.step
+    from lookhere_services.decoding.rows import Aim, Row
+    from lookhere_services.models.study.served import ShowAttendTellStepper
+
+    image, steps, original = torch.randn(4, 5), [], captioner.step
     captioner.step = lambda *given: steps.append((given[1], original(*given))) or steps[-1][1]
-    rows = [Row(0, plan, weights, None, False) for weights in (None, np.array([[1.0, 0], [0, 0]]))]
-    ShowAttendTellStepper(captioner, torch.randn(1, 4, 5), rows).step(None, [0, 1])
+    rows = [Row(image, (START,), maps=maps) for maps in ((), (np.array([[1.0, 0], [0, 0]]),))]
+    aim = Aim(torch.zeros(2, 1, dtype=torch.long), torch.tensor([[0.0], [1]]))
+    ShowAttendTellStepper(captioner, rows).prefill(torch.full((2, 1), START), aim)
     [(first, step)] = steps
     for free, forced in (first.hidden, first.cell, step.gate):
         assert torch.equal(free, forced)

@@ -59,6 +59,15 @@ def test_http_equals_grpc(call, address):
     assert call("info", None)[1]["captioner"]["grid_width"] == 6
 
 
+def test_scores_over_http(call, captioner):
+    status, reply = call("score", {"image": IMAGE, "texts": ["red dog"]})
+    [[expected]] = captioner.score(png(), [], ["red dog"])
+    assert status == 200
+    assert reply["results"][0]["scores"][0]["log_probability"] == pytest.approx(
+        expected.log_probability
+    )
+
+
 def test_the_preview_is_upright(call):
     data = base64.b64encode(turned(blocks(size=(40, 20)), 6, "TIFF")).decode()
     preview = call("preview", {"data": data})[1]
@@ -138,6 +147,7 @@ def pixels(page):
     return page.evaluate("() => document.getElementById('stage').toDataURL()")
 
 
+@pytest.mark.slow
 def test_drawing_a_box_a_point_and_a_mask_gets_captions(url, captioner):
     with opened(url) as page:
         start(page)
@@ -169,6 +179,7 @@ def test_drawing_a_box_a_point_and_a_mask_gets_captions(url, captioner):
         assert not painted[:70].any()
 
 
+@pytest.mark.slow
 def test_it_works_by_keyboard_at_phone_width_and_keeps_text_as_text(url):
     with opened(url, viewport={"width": 360, "height": 740}) as page:
         start(page, f"{HOSTILE}.png")
@@ -188,6 +199,7 @@ def test_it_works_by_keyboard_at_phone_width_and_keeps_text_as_text(url):
         screenshot(page, "phone")
 
 
+@pytest.mark.slow
 def test_it_shows_progress_and_errors_and_recovers(url):
     with opened(url) as page:
         start(page)
@@ -204,3 +216,16 @@ def test_it_shows_progress_and_errors_and_recovers(url):
         expect(page.locator("#file-name")).to_have_text("scan.tiff")
         expect(page.locator("#busy")).to_be_hidden()
         expect(page.locator("#error")).to_be_empty()
+
+
+@pytest.mark.slow
+def test_it_shows_a_names_confidence(host, teachable, adapter, address):
+    at = host(captioner=teachable, adapter=adapter)
+    with (
+        served("web", "--captioner", at, "--vqa", address) as web,
+        opened(f"http://{web.address}/") as page,
+    ):
+        page.set_input_files("#file", {"name": "a.png", "mimeType": "image/png", "buffer": png(1)})
+        expect(page.locator("#unforced")).not_to_be_empty()
+        page.click("#stage")
+        expect(page.locator("#steered")).to_contain_text("% sure)")

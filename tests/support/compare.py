@@ -7,6 +7,8 @@ def assert_same_captions(ours, theirs, tolerance=1e-3):
     for one, other in zip(ours, theirs, strict=True):
         assert (one.text, one.cut_off) == (other.text, other.cut_off)
         assert one.log_probability == pytest.approx(other.log_probability, abs=tolerance)
+        assert (one.name, one.label, one.spans) == (other.name, other.label, other.spans)
+        assert one.name_confidence == pytest.approx(other.name_confidence, abs=1e-3)
         for word, same in zip(one.words, other.words, strict=True):
             assert word.word == same.word
             assert word.attention.weights == pytest.approx(same.attention.weights, abs=1e-4)

@@ -18,8 +18,9 @@ def need_program(name):
 
 
 def need_weights(name):
+    """Downloads them if need be, so a test that calls this is marked `weights`."""
     from lookhere import InvalidInput
-    from lookhere_services.blip.checkpoint import locate
+    from lookhere_services.models.hub import locate
 
     try:
         return locate(name)

@@ -20,14 +20,17 @@ def wait_until(condition, what, seconds=120):
 
 
 @contextmanager
-def hosted(captioner=None, vqa=None, precision="fp32", token=None, **options):
-    from lookhere_services.hosting import host_models
-    from lookhere_services.runtime.server import serving_in_background
-    from lookhere_services.runtime.servicer import ServiceOptions
+def hosted(
+    captioner=None, vqa=None, precision="fp32", token=None, max_queue=64, adapter=None, **cache
+):
+    from lookhere_services.registry import load_servicers
+    from lookhere_services.serving.cache import CacheOptions
+    from lookhere_services.serving.server import serving_in_background
 
     models = {role: str(m) for role, m in {"captioner": captioner, "vqa": vqa}.items() if m}
-    services = host_models(models, "cpu", precision, ServiceOptions(**options))
-    with serving_in_background(services, token) as address:
+    options = CacheOptions(**{name.removeprefix("cache_"): value for name, value in cache.items()})
+    servicers = load_servicers(models, "cpu", precision, options, max_queue, adapter)
+    with serving_in_background(servicers, token) as address:
         yield address
 
 

@@ -120,7 +120,12 @@ class Annotator:
         if self.unit != "regions":
             return [line | {"file": file} for line in lines]
         return [
-            line | {"file": file, "bbox": _as_json(each.bbox), "category": each.category}
+            line
+            | {
+                "file": file,
+                "bbox": _as_json(each.given_bbox or each.bbox),
+                "category": each.category,
+            }
             for line, each in zip(lines, sample.annotations, strict=True)
         ]
 
@@ -139,6 +144,10 @@ class Annotator:
             try:
                 pointed.append((line, usable_box(annotation, size).clipped(size)))
                 line["region"] = "box"
+                if notes := [
+                    each for each in (line.get("note"), annotation.note_within(size)) if each
+                ]:
+                    line["note"] = "; ".join(notes)
             except InvalidInput as error:
                 line["error"] = str(error)
         return pointed

@@ -12,8 +12,9 @@ from pathlib import Path
 from lookhere.errors import InvalidInput, LookhereError
 from lookhere.limits import MAX_MESSAGE_BYTES
 from lookhere.stored_files import write_atomically
-from lookhere_services.blip.checkpoint import locate
-from lookhere_services.registry import is_import_path
+from lookhere_services.models.blip.adapter import FILE as ADAPTER_FILE
+from lookhere_services.models.custom import is_import_path
+from lookhere_services.models.hub import locate
 from lookhere_services.torchserve import handler
 
 _VERSION = "1"
@@ -43,17 +44,24 @@ models={json.dumps(_BATCHING)}
 _ARCHIVER = "from model_archiver.model_packaging import generate_model_archive as run; run()"
 
 
-def write_archives(models: dict[str, str], precision: str, out: Path) -> None:
+def write_archives(
+    models: dict[str, str], precision: str, out: Path, adapter: Path | None = None
+) -> None:
     """`ROLE.mar` for each role, with its weights; and `config.properties` unless there is one."""
     importlib.import_module("model_archiver")  # an extra: fail before any download
     contents = {role: _model_files(model) for role, model in models.items()}
+    if adapter:
+        if not (adapter / ADAPTER_FILE).is_file():
+            raise InvalidInput("adapter", f"{adapter} has no {ADAPTER_FILE}")
+        contents["captioner"].append(adapter / ADAPTER_FILE)
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InvalidInput("out", f"cannot write {out}: {error.strerror}") from error
     for role, model in models.items():
         named_class = model if is_import_path(model) else None
-        _archive({"role": role, "class": named_class, "precision": precision}, contents[role], out)
+        settings = {"role": role, "class": named_class, "precision": precision}
+        _archive({**settings, "adapter": bool(adapter)}, contents[role], out)
     if not (out / "config.properties").exists():
         write_atomically(out / "config.properties", _PROPERTIES)
 
@@ -67,7 +75,7 @@ def _model_files(model: str) -> list[Path]:
     return [path for path in found if path.suffix in (".json", ".txt", ".safetensors")]
 
 
-def _archive(settings: dict[str, str | None], contents: list[Path], out: Path) -> None:
+def _archive(settings: dict[str, object], contents: list[Path], out: Path) -> None:
     with (
         tempfile.TemporaryDirectory(dir=out) as name,
         as_file(files(__package__) / "handler.py") as entry_point,

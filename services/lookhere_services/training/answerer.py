@@ -13,9 +13,14 @@ from torch import Tensor, nn
 from lookhere.datasets import Question
 from lookhere.errors import InvalidInput
 from lookhere.scores.vqa_accuracy import accuracy
-from lookhere_services.study.checkpoint import ANSWERER, Description
-from lookhere_services.study.encoder import ImageEncoder
-from lookhere_services.study.hiecoatt import SPECIAL_WORDS, HieCoAtt, question_ids, question_words
+from lookhere_services.models.study.checkpoint import ANSWERER, Description
+from lookhere_services.models.study.encoder import ImageEncoder
+from lookhere_services.models.study.hiecoatt import (
+    SPECIAL_WORDS,
+    HieCoAtt,
+    question_ids,
+    question_words,
+)
 from lookhere_services.training.features import Split
 from lookhere_services.training.settings import AnswererSettings
 from lookhere_services.training.task import commonest

@@ -8,20 +8,19 @@ import torch
 from torch import Tensor, nn
 
 from lookhere.errors import InvalidInput
-from lookhere.policies import SELF_ATTENDING
 from lookhere.scores.fluency import ORDERS, Corpus, References, bleu
-from lookhere.targets import THESIS_DECODING
 from lookhere.text import caption_words
-from lookhere_services.captioning.decoding import Plan, decode
-from lookhere_services.captioning.show_attend_tell import ShowAttendTellStepper, WholeWords
-from lookhere_services.captioning.steered import Row
-from lookhere_services.study.checkpoint import CAPTIONER, Description
-from lookhere_services.study.encoder import ImageEncoder
-from lookhere_services.study.show_attend_tell import (
+from lookhere_services.decoding.rows import Row
+from lookhere_services.decoding.search import decode
+from lookhere_services.models.study.checkpoint import CAPTIONER, Description
+from lookhere_services.models.study.encoder import ImageEncoder
+from lookhere_services.models.study.served import ShowAttendTellStepper, WholeWords
+from lookhere_services.models.study.show_attend_tell import (
     END,
     MAX_STEPS,
     PAD,
     SPECIAL_WORDS,
+    START,
     ShowAttendTell,
 )
 from lookhere_services.training.features import Split
@@ -76,17 +75,16 @@ class CaptionerTask:
     def scores(self, split: Split) -> dict[str, float]:
         """Corpus BLEU of greedy captions, decoded by the loop that serves them."""
         vocabulary = WholeWords(self.description.vocabulary, self._network.embed.weight)
-        rules, plan = vocabulary.rules(END), Plan(SELF_ATTENDING, (), THESIS_DECODING)
         described = [at for at, sample in enumerate(split.samples) if sample.captions]
         if not described:
             raise InvalidInput("data", "the images to score on have no captions")
         corpus, counts = Corpus(), []
         for start in range(0, len(described), _CAPTIONS_AT_ONCE):
             part = described[start : start + _CAPTIONS_AT_ONCE]
-            rows = [Row(image, plan, None, None, False) for image in range(len(part))]
-            stepper = ShowAttendTellStepper(self._network, split.features(part), rows)
-            for at, [best] in zip(part, decode(stepper, [plan] * len(part), rules), strict=True):
-                text = vocabulary.text(best.tokens[:-1] if best.ended else best.tokens)
+            rows = [Row(image, (START,), max_tokens=MAX_STEPS) for image in split.features(part)]
+            found = decode(ShowAttendTellStepper(self._network, rows), rows, vocabulary)
+            for at, [best] in zip(part, found, strict=True):
+                text = vocabulary.text(best.said)
                 counts.append(References(split.samples[at].captions, corpus).bleu_counts(text))
         sums = np.array(counts, dtype=np.float64).sum(0)
         return {f"BLEU-{n}": 100 * float(bleu(sums, n)) for n in range(1, ORDERS + 1)}

@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from lookhere.datasets import Sample
 from lookhere.errors import InvalidInput, attempt
-from lookhere_services.study.encoder import ImageEncoder
+from lookhere_services.models.study.encoder import ImageEncoder
 
 logger = logging.getLogger(__name__)
 

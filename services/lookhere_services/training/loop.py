@@ -17,8 +17,8 @@ from tqdm import tqdm
 from lookhere.errors import InvalidInput, LookhereError
 from lookhere.stored_files import write_atomically
 from lookhere_services.hardware import Hardware
-from lookhere_services.study.checkpoint import packed, save_weights, unpacked
-from lookhere_services.study.encoder import ImageEncoder
+from lookhere_services.models.study.checkpoint import packed, save_weights, unpacked
+from lookhere_services.models.study.encoder import ImageEncoder
 from lookhere_services.training.averaging import Average
 from lookhere_services.training.curves import Epoch, save_curves
 from lookhere_services.training.features import Split

@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor, nn
 
-from lookhere_services.study.checkpoint import Description
+from lookhere_services.models.study.checkpoint import Description
 from lookhere_services.training.features import Split
 
 

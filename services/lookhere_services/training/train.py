@@ -12,8 +12,8 @@ from lookhere.datasets import Dataset, Sample
 from lookhere.errors import InvalidInput
 from lookhere.stored_files import check_unchanged, open_alone, read_versioned, write_atomically
 from lookhere_services.hardware import Hardware
-from lookhere_services.study.checkpoint import WEIGHTS, StudyCheckpoint, unpacked
-from lookhere_services.study.encoder import ImageEncoder
+from lookhere_services.models.study.checkpoint import WEIGHTS, StudyCheckpoint, unpacked
+from lookhere_services.models.study.encoder import ImageEncoder
 from lookhere_services.training.answerer import AnswererTask
 from lookhere_services.training.captioner import CaptionerTask
 from lookhere_services.training.features import Split, extract

@@ -20,7 +20,7 @@ from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc, we
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import common
 from lookhere.wire import vqa as vqa_wire
-from lookhere_services.runtime.telemetry import REQUEST_ID
+from lookhere_services.serving.telemetry import REQUEST_ID
 
 _PREVIEW_SIDE = 1280
 
@@ -41,6 +41,9 @@ class Gateway:
 
     async def caption(self, request: Any, identifier: str) -> Any:
         return await _forward(self._captioner, self._captions.Caption, request, identifier)
+
+    async def score(self, request: Any, identifier: str) -> Any:
+        return await _forward(self._captioner, self._captions.Score, request, identifier)
 
     async def answer(self, request: Any, identifier: str) -> Any:
         return await _forward(self._vqa, self._answers.Answer, request, identifier)
@@ -72,7 +75,7 @@ class Gateway:
             return await asyncio.to_thread(_preview, request.data)
 
     async def info(self, _: None, identifier: str) -> web_pb2.InfoResponse:
-        asked = caption_pb2.GetCaptionInfoRequest(), vqa_pb2.GetVqaInfoRequest()
+        asked = caption_pb2.GetCaptionInfoRequest(all_policies=True), vqa_pb2.GetVqaInfoRequest()
         ours = await _forward(self._captioner, self._captions.GetCaptionInfo, asked[0], identifier)
         theirs = await _forward(self._vqa, self._answers.GetVqaInfo, asked[1], identifier)
         return web_pb2.InfoResponse(captioner=ours.model, vqa=theirs.model)
@@ -96,6 +99,13 @@ CALLS = (
         caption_pb2.CaptionRequest,
         caption_pb2.CaptionResponse,
         Gateway.caption,
+    ),
+    Call(
+        "/v1/score",
+        "The probability of each text for each target of one image.",
+        caption_pb2.ScoreRequest,
+        caption_pb2.ScoreResponse,
+        Gateway.score,
     ),
     Call(
         "/v1/answer",

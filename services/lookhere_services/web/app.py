@@ -16,9 +16,9 @@ from lookhere.channels import Endpoint
 from lookhere.errors import InvalidInput, LookhereError
 from lookhere.limits import LIMITS, check_limit
 from lookhere.wire import json_form
-from lookhere_services.runtime.access import Access
-from lookhere_services.runtime.admission import Admission
-from lookhere_services.runtime.telemetry import REQUEST_ID, observed, request_id
+from lookhere_services.serving.access import Access
+from lookhere_services.serving.admission import Admission
+from lookhere_services.serving.telemetry import REQUEST_ID, observed, request_id
 from lookhere_services.web.api import CALLS, Call, Gateway
 from lookhere_services.web.openapi import description
 

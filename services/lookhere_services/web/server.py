@@ -6,8 +6,8 @@ from collections.abc import Callable
 import uvicorn
 from starlette.applications import Starlette
 
-from lookhere_services.runtime.access import Access
-from lookhere_services.runtime.ports import joined, listen
+from lookhere_services.serving.access import Access
+from lookhere_services.serving.ports import joined, listen
 
 _GRACE_SECONDS = 60
 

@@ -31,20 +31,28 @@ class CaptionRequest(_message.Message):
     def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., targets: _Optional[_Iterable[_Union[Target, _Mapping]]] = ..., priority: _Optional[_Union[_common_pb2.Priority, str]] = ..., no_store: bool = ...) -> None: ...
 
 class Target(_message.Message):
-    __slots__ = ("regions", "avoid", "policy", "steering", "decoding", "return_attention")
+    __slots__ = ("regions", "avoid", "policy", "steering", "decoding", "return_attention", "zoom", "labels", "in_order", "distinct")
     REGIONS_FIELD_NUMBER: _ClassVar[int]
     AVOID_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
     STEERING_FIELD_NUMBER: _ClassVar[int]
     DECODING_FIELD_NUMBER: _ClassVar[int]
     RETURN_ATTENTION_FIELD_NUMBER: _ClassVar[int]
+    ZOOM_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    IN_ORDER_FIELD_NUMBER: _ClassVar[int]
+    DISTINCT_FIELD_NUMBER: _ClassVar[int]
     regions: _containers.RepeatedCompositeFieldContainer[Region]
     avoid: _containers.RepeatedCompositeFieldContainer[Region]
     policy: str
     steering: Steering
     decoding: Decoding
     return_attention: bool
-    def __init__(self, regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., avoid: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., policy: _Optional[str] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., decoding: _Optional[_Union[Decoding, _Mapping]] = ..., return_attention: bool = ...) -> None: ...
+    zoom: bool
+    labels: _containers.RepeatedScalarFieldContainer[str]
+    in_order: bool
+    distinct: bool
+    def __init__(self, regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., avoid: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., policy: _Optional[str] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., decoding: _Optional[_Union[Decoding, _Mapping]] = ..., return_attention: bool = ..., zoom: bool = ..., labels: _Optional[_Iterable[str]] = ..., in_order: bool = ..., distinct: bool = ...) -> None: ...
 
 class Region(_message.Message):
     __slots__ = ("box", "point", "mask", "map", "whole_image")
@@ -141,20 +149,98 @@ class CaptionResult(_message.Message):
     def __init__(self, caption: _Optional[_Union[Caption, _Mapping]] = ..., error: _Optional[_Union[_common_pb2.Error, _Mapping]] = ...) -> None: ...
 
 class Caption(_message.Message):
-    __slots__ = ("text", "log_probability", "cut_off", "words", "end_attention", "alternatives")
+    __slots__ = ("text", "log_probability", "cut_off", "words", "end_attention", "alternatives", "name", "name_confidence", "name_alternatives", "spans", "label", "label_scores", "zoomed", "note")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     LOG_PROBABILITY_FIELD_NUMBER: _ClassVar[int]
     CUT_OFF_FIELD_NUMBER: _ClassVar[int]
     WORDS_FIELD_NUMBER: _ClassVar[int]
     END_ATTENTION_FIELD_NUMBER: _ClassVar[int]
     ALTERNATIVES_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NAME_CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    NAME_ALTERNATIVES_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    LABEL_SCORES_FIELD_NUMBER: _ClassVar[int]
+    ZOOMED_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
     text: str
     log_probability: float
     cut_off: bool
     words: _containers.RepeatedCompositeFieldContainer[WordAttention]
     end_attention: _common_pb2.AttentionMap
     alternatives: _containers.RepeatedCompositeFieldContainer[Caption]
-    def __init__(self, text: _Optional[str] = ..., log_probability: _Optional[float] = ..., cut_off: bool = ..., words: _Optional[_Iterable[_Union[WordAttention, _Mapping]]] = ..., end_attention: _Optional[_Union[_common_pb2.AttentionMap, _Mapping]] = ..., alternatives: _Optional[_Iterable[_Union[Caption, _Mapping]]] = ...) -> None: ...
+    name: str
+    name_confidence: float
+    name_alternatives: _containers.RepeatedCompositeFieldContainer[RankedText]
+    spans: _containers.RepeatedCompositeFieldContainer[Span]
+    label: str
+    label_scores: _containers.RepeatedCompositeFieldContainer[RankedText]
+    zoomed: bool
+    note: str
+    def __init__(self, text: _Optional[str] = ..., log_probability: _Optional[float] = ..., cut_off: bool = ..., words: _Optional[_Iterable[_Union[WordAttention, _Mapping]]] = ..., end_attention: _Optional[_Union[_common_pb2.AttentionMap, _Mapping]] = ..., alternatives: _Optional[_Iterable[_Union[Caption, _Mapping]]] = ..., name: _Optional[str] = ..., name_confidence: _Optional[float] = ..., name_alternatives: _Optional[_Iterable[_Union[RankedText, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ..., label: _Optional[str] = ..., label_scores: _Optional[_Iterable[_Union[RankedText, _Mapping]]] = ..., zoomed: bool = ..., note: _Optional[str] = ...) -> None: ...
+
+class RankedText(_message.Message):
+    __slots__ = ("text", "confidence")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    confidence: float
+    def __init__(self, text: _Optional[str] = ..., confidence: _Optional[float] = ...) -> None: ...
+
+class Span(_message.Message):
+    __slots__ = ("region", "start", "end", "name")
+    REGION_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    region: int
+    start: int
+    end: int
+    name: str
+    def __init__(self, region: _Optional[int] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
+
+class ScoreRequest(_message.Message):
+    __slots__ = ("image", "targets", "texts", "names", "priority", "no_store")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    NO_STORE_FIELD_NUMBER: _ClassVar[int]
+    image: _common_pb2.Image
+    targets: _containers.RepeatedCompositeFieldContainer[Target]
+    texts: _containers.RepeatedScalarFieldContainer[str]
+    names: bool
+    priority: _common_pb2.Priority
+    no_store: bool
+    def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., targets: _Optional[_Iterable[_Union[Target, _Mapping]]] = ..., texts: _Optional[_Iterable[str]] = ..., names: bool = ..., priority: _Optional[_Union[_common_pb2.Priority, str]] = ..., no_store: bool = ...) -> None: ...
+
+class ScoreResponse(_message.Message):
+    __slots__ = ("results", "receipt")
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    results: _containers.RepeatedCompositeFieldContainer[ScoreResult]
+    receipt: _common_pb2.Receipt
+    def __init__(self, results: _Optional[_Iterable[_Union[ScoreResult, _Mapping]]] = ..., receipt: _Optional[_Union[_common_pb2.Receipt, _Mapping]] = ...) -> None: ...
+
+class ScoreResult(_message.Message):
+    __slots__ = ("scores", "error")
+    SCORES_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    scores: _containers.RepeatedCompositeFieldContainer[TextScore]
+    error: _common_pb2.Error
+    def __init__(self, scores: _Optional[_Iterable[_Union[TextScore, _Mapping]]] = ..., error: _Optional[_Union[_common_pb2.Error, _Mapping]] = ...) -> None: ...
+
+class TextScore(_message.Message):
+    __slots__ = ("text", "log_probability", "baseline")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    LOG_PROBABILITY_FIELD_NUMBER: _ClassVar[int]
+    BASELINE_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    log_probability: float
+    baseline: float
+    def __init__(self, text: _Optional[str] = ..., log_probability: _Optional[float] = ..., baseline: _Optional[float] = ...) -> None: ...
 
 class WordAttention(_message.Message):
     __slots__ = ("word", "attention")
@@ -187,11 +273,17 @@ class NearestWords(_message.Message):
     def __init__(self, word: _Optional[str] = ..., neighbours: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class GetCaptionInfoRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("all_policies",)
+    ALL_POLICIES_FIELD_NUMBER: _ClassVar[int]
+    all_policies: bool
+    def __init__(self, all_policies: bool = ...) -> None: ...
 
 class GetCaptionInfoResponse(_message.Message):
-    __slots__ = ("model",)
+    __slots__ = ("model", "steering", "decoding")
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    STEERING_FIELD_NUMBER: _ClassVar[int]
+    DECODING_FIELD_NUMBER: _ClassVar[int]
     model: _common_pb2.ModelInfo
-    def __init__(self, model: _Optional[_Union[_common_pb2.ModelInfo, _Mapping]] = ...) -> None: ...
+    steering: Steering
+    decoding: Decoding
+    def __init__(self, model: _Optional[_Union[_common_pb2.ModelInfo, _Mapping]] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., decoding: _Optional[_Union[Decoding, _Mapping]] = ...) -> None: ...

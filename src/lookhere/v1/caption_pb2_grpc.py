@@ -20,6 +20,11 @@ class CaptionServiceStub(object):
                 request_serializer=lookhere_dot_v1_dot_caption__pb2.CaptionRequest.SerializeToString,
                 response_deserializer=lookhere_dot_v1_dot_caption__pb2.CaptionResponse.FromString,
                 )
+        self.Score = channel.unary_unary(
+                '/lookhere.v1.CaptionService/Score',
+                request_serializer=lookhere_dot_v1_dot_caption__pb2.ScoreRequest.SerializeToString,
+                response_deserializer=lookhere_dot_v1_dot_caption__pb2.ScoreResponse.FromString,
+                )
         self.ListNearestWords = channel.unary_unary(
                 '/lookhere.v1.CaptionService/ListNearestWords',
                 request_serializer=lookhere_dot_v1_dot_caption__pb2.ListNearestWordsRequest.SerializeToString,
@@ -38,6 +43,13 @@ class CaptionServiceServicer(object):
 
     def Caption(self, request, context):
         """Encodes one image once and captions it for every target. Each succeeds or fails alone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Score(self, request, context):
+        """Encodes one image once and gives the probability of each text for every target.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -64,6 +76,11 @@ def add_CaptionServiceServicer_to_server(servicer, server):
                     servicer.Caption,
                     request_deserializer=lookhere_dot_v1_dot_caption__pb2.CaptionRequest.FromString,
                     response_serializer=lookhere_dot_v1_dot_caption__pb2.CaptionResponse.SerializeToString,
+            ),
+            'Score': grpc.unary_unary_rpc_method_handler(
+                    servicer.Score,
+                    request_deserializer=lookhere_dot_v1_dot_caption__pb2.ScoreRequest.FromString,
+                    response_serializer=lookhere_dot_v1_dot_caption__pb2.ScoreResponse.SerializeToString,
             ),
             'ListNearestWords': grpc.unary_unary_rpc_method_handler(
                     servicer.ListNearestWords,
@@ -100,6 +117,23 @@ class CaptionService(object):
         return grpc.experimental.unary_unary(request, target, '/lookhere.v1.CaptionService/Caption',
             lookhere_dot_v1_dot_caption__pb2.CaptionRequest.SerializeToString,
             lookhere_dot_v1_dot_caption__pb2.CaptionResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Score(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/lookhere.v1.CaptionService/Score',
+            lookhere_dot_v1_dot_caption__pb2.ScoreRequest.SerializeToString,
+            lookhere_dot_v1_dot_caption__pb2.ScoreResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

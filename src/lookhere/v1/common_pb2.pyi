@@ -73,7 +73,7 @@ class Receipt(_message.Message):
     def __init__(self, image_key: _Optional[str] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., features: _Optional[_Union[FeatureSource, str]] = ..., queue_seconds: _Optional[float] = ..., compute_seconds: _Optional[float] = ..., model_revision: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_image_bytes", "max_image_pixels", "max_items", "max_regions", "max_map_cells", "max_text_characters", "max_tokens", "max_beams")
+    __slots__ = ("max_image_bytes", "max_image_pixels", "max_items", "max_regions", "max_map_cells", "max_text_characters", "max_tokens", "max_beams", "max_texts", "max_windows")
     MAX_IMAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_IMAGE_PIXELS_FIELD_NUMBER: _ClassVar[int]
     MAX_ITEMS_FIELD_NUMBER: _ClassVar[int]
@@ -82,6 +82,8 @@ class Limits(_message.Message):
     MAX_TEXT_CHARACTERS_FIELD_NUMBER: _ClassVar[int]
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     MAX_BEAMS_FIELD_NUMBER: _ClassVar[int]
+    MAX_TEXTS_FIELD_NUMBER: _ClassVar[int]
+    MAX_WINDOWS_FIELD_NUMBER: _ClassVar[int]
     max_image_bytes: int
     max_image_pixels: int
     max_items: int
@@ -90,10 +92,12 @@ class Limits(_message.Message):
     max_text_characters: int
     max_tokens: int
     max_beams: int
-    def __init__(self, max_image_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., max_items: _Optional[int] = ..., max_regions: _Optional[int] = ..., max_map_cells: _Optional[int] = ..., max_text_characters: _Optional[int] = ..., max_tokens: _Optional[int] = ..., max_beams: _Optional[int] = ...) -> None: ...
+    max_texts: int
+    max_windows: int
+    def __init__(self, max_image_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., max_items: _Optional[int] = ..., max_regions: _Optional[int] = ..., max_map_cells: _Optional[int] = ..., max_text_characters: _Optional[int] = ..., max_tokens: _Optional[int] = ..., max_beams: _Optional[int] = ..., max_texts: _Optional[int] = ..., max_windows: _Optional[int] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("name", "revision", "grid_height", "grid_width", "precision", "device", "policies", "default_policy", "levels", "answers", "limits")
+    __slots__ = ("name", "revision", "grid_height", "grid_width", "precision", "device", "policies", "default_policy", "levels", "answers", "limits", "abilities")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     GRID_HEIGHT_FIELD_NUMBER: _ClassVar[int]
@@ -105,6 +109,7 @@ class ModelInfo(_message.Message):
     LEVELS_FIELD_NUMBER: _ClassVar[int]
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
+    ABILITIES_FIELD_NUMBER: _ClassVar[int]
     name: str
     revision: str
     grid_height: int
@@ -116,4 +121,5 @@ class ModelInfo(_message.Message):
     levels: _containers.RepeatedScalarFieldContainer[str]
     answers: _containers.RepeatedScalarFieldContainer[str]
     limits: Limits
-    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., grid_height: _Optional[int] = ..., grid_width: _Optional[int] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., policies: _Optional[_Iterable[str]] = ..., default_policy: _Optional[str] = ..., levels: _Optional[_Iterable[str]] = ..., answers: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ...) -> None: ...
+    abilities: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., grid_height: _Optional[int] = ..., grid_width: _Optional[int] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., policies: _Optional[_Iterable[str]] = ..., default_policy: _Optional[str] = ..., levels: _Optional[_Iterable[str]] = ..., answers: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., abilities: _Optional[_Iterable[str]] = ...) -> None: ...

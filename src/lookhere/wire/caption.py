@@ -1,18 +1,19 @@
 """The messages of caption.proto."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from google.protobuf.message import Message
 
 from lookhere.errors import InvalidInput, attempt
+from lookhere.framing import warn_of_fractions
 from lookhere.geometry import resample
 from lookhere.images import ImageKey
 from lookhere.limits import LIMITS, check_limit
 from lookhere.regions import AttentionMap, Box, Mask, Point, Region, WholeImage
-from lookhere.results import Caption, Reply, WordAttention
-from lookhere.targets import Decoding, Steering, Target, as_targets
+from lookhere.results import Alternative, Caption, ModelInfo, Reply, Span, TextScore, WordAttention
+from lookhere.targets import Decoding, Options, Steering, Target, as_targets, checked_texts
 from lookhere.v1 import caption_pb2 as pb
 from lookhere.wire import common
 from lookhere.wire.status import item_error_from, item_error_to
@@ -34,13 +35,31 @@ def request_to(
 ) -> pb.CaptionRequest:
     return pb.CaptionRequest(
         image=common.image_to(image),
-        targets=map(_target_to, as_targets(targets)),
+        targets=_targets_to(targets),
         priority=common.priority_to(bulk),
         no_store=no_store,
     )
 
 
-def items_from(request: pb.CaptionRequest) -> list[Target | InvalidInput]:
+def score_request_to(
+    image: bytes | ImageKey,
+    targets: Sequence[Target | Region],
+    texts: Sequence[str],
+    names: bool,
+    bulk: bool,
+    no_store: bool,
+) -> pb.ScoreRequest:
+    return pb.ScoreRequest(
+        image=common.image_to(image),
+        targets=_targets_to(targets),
+        texts=checked_texts("texts", texts),
+        names=names,
+        priority=common.priority_to(bulk),
+        no_store=no_store,
+    )
+
+
+def items_from(request: pb.CaptionRequest | pb.ScoreRequest) -> list[Target | InvalidInput]:
     check_limit(ITEMS, len(request.targets), LIMITS.max_items, ITEMS)
     return [attempt(_target_from, each) for each in request.targets] or [Target()]
 
@@ -53,8 +72,12 @@ def _target_from(message: pb.Target) -> Target:
         avoid=_regions_from("avoid", message.avoid),
         policy=message.policy,
         steering=_steering_from(message.steering),
-        decoding=Decoding(**_stated(message.decoding, Decoding)),
+        decoding=Decoding(**_set_fields(message.decoding, Decoding)),
         return_attention=message.return_attention,
+        zoom=message.zoom,
+        labels=message.labels,
+        in_order=message.in_order,
+        distinct=message.distinct,
     )
 
 
@@ -76,30 +99,79 @@ def reply_from(message: pb.CaptionResponse) -> Reply[Caption]:
     return Reply(results, common.receipt_from(message.receipt))
 
 
+def scores_to(reply: Reply[tuple[TextScore, ...]]) -> pb.ScoreResponse:
+    results = [
+        pb.ScoreResult(error=item_error_to(result))
+        if isinstance(result, InvalidInput)
+        else pb.ScoreResult(scores=map(asdict, result))
+        for result in reply.results
+    ]
+    return pb.ScoreResponse(results=results, receipt=common.receipt_to(reply.receipt))
+
+
+def scores_from(message: pb.ScoreResponse) -> Reply[tuple[TextScore, ...]]:
+    results = [
+        item_error_from(result.error)
+        if result.HasField("error")
+        else tuple(TextScore(s.text, s.log_probability, s.baseline) for s in result.scores)
+        for result in message.results
+    ]
+    return Reply(results, common.receipt_from(message.receipt))
+
+
+def info_to(info: ModelInfo) -> pb.GetCaptionInfoResponse:
+    return pb.GetCaptionInfoResponse(
+        model=common.info_to(info),
+        steering=_steering_to(asdict(info.steering)),
+        decoding=pb.Decoding(**asdict(info.decoding)),
+    )
+
+
+def info_from(message: pb.GetCaptionInfoResponse) -> ModelInfo:
+    return replace(
+        common.info_from(message.model),
+        steering=_steering_from(message.steering),
+        decoding=Decoding(**_set_fields(message.decoding, Decoding)),
+    )
+
+
+def _targets_to(given: Sequence[Target | Region]) -> list[pb.Target]:
+    targets = as_targets(given)
+    warn_of_fractions(region for each in targets for region in (*each.regions, *each.avoid))
+    return list(map(_target_to, targets))
+
+
 def _target_to(target: Target) -> pb.Target:
     return pb.Target(
         regions=map(_region_to, target.regions),
         avoid=map(_region_to, target.avoid),
         policy=target.policy,
-        steering=_steering_to(target.steering),
-        decoding=pb.Decoding(**asdict(target.decoding)),
+        steering=_steering_to(_stated(target.steering)),
+        decoding=pb.Decoding(**_stated(target.decoding)),
         return_attention=target.return_attention,
+        zoom=target.zoom,
+        labels=target.labels,
+        in_order=target.in_order,
+        distinct=target.distinct,
     )
 
 
-def _steering_to(steering: Steering) -> pb.Steering:
-    return pb.Steering(**asdict(steering) | {"region_map": _REGION_MAPS[steering.region_map]})
+def _stated(options: Options) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in options.stated}
+
+
+def _steering_to(values: dict[str, Any]) -> pb.Steering:
+    return pb.Steering(**values | {"region_map": _REGION_MAPS.get(values.get("region_map", ""))})
 
 
 def _steering_from(message: pb.Steering) -> Steering:
-    name = _REGION_MAP_NAMES.get(message.region_map or pb.REGION_MAP_OBJECT)
-    stated = _stated(message, Steering)
-    stated["region_map"] = name or str(message.region_map)
-    return Steering(**stated)
+    values = _set_fields(message, Steering)
+    if message.region_map:
+        values["region_map"] = _REGION_MAP_NAMES.get(message.region_map, str(message.region_map))
+    return Steering(**values)
 
 
-def _stated(message: Message, options: type[Steering | Decoding]) -> dict[str, Any]:
-    """The fields that are set, so that the others take their defaults."""
+def _set_fields(message: Message, options: type[Options]) -> dict[str, Any]:
     known = {field.name for field in fields(options)}
     return {field.name: value for field, value in message.ListFields() if field.name in known}
 
@@ -156,6 +228,14 @@ def _caption_to(caption: Caption) -> pb.Caption:
         ],
         end_attention=common.map_to(caption.end_attention) if caption.end_attention else None,
         alternatives=map(_caption_to, caption.alternatives),
+        name=caption.name,
+        name_confidence=caption.name_confidence,
+        name_alternatives=map(asdict, caption.name_alternatives),
+        spans=map(asdict, caption.spans),
+        label=caption.label,
+        label_scores=map(asdict, caption.label_scores),
+        zoomed=caption.zoomed,
+        note=caption.note,
     )
 
 
@@ -167,4 +247,12 @@ def _caption_from(message: pb.Caption) -> Caption:
         tuple(WordAttention(each.word, common.map_from(each.attention)) for each in message.words),
         common.map_from(message.end_attention) if message.HasField("end_attention") else None,
         tuple(map(_caption_from, message.alternatives)),
+        message.name,
+        message.name_confidence if message.HasField("name_confidence") else None,
+        tuple(Alternative(each.text, each.confidence) for each in message.name_alternatives),
+        tuple(Span(each.region, each.start, each.end, each.name) for each in message.spans),
+        message.label,
+        tuple(Alternative(each.text, each.confidence) for each in message.label_scores),
+        message.zoomed,
+        message.note,
     )

@@ -78,6 +78,7 @@ def receipt_from(message: pb.Receipt) -> Receipt:
 
 def info_to(info: ModelInfo) -> pb.ModelInfo:
     values = asdict(info)
+    del values["steering"], values["decoding"]  # they travel beside it, in caption.proto
     values["grid_height"], values["grid_width"] = values.pop("grid")
     return pb.ModelInfo(**values)
 
@@ -94,4 +95,5 @@ def info_from(message: pb.ModelInfo) -> ModelInfo:
         tuple(message.levels),
         tuple(message.answers),
         Limits(**{field.name: getattr(message.limits, field.name) for field in fields(Limits)}),
+        abilities=tuple(message.abilities),
     )

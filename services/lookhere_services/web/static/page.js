@@ -108,7 +108,8 @@ async function caption(signal) {
   missing.forEach(([place], index) => showCaption(place, captions[index]));
 }
 
-function showCaption(place, { text, words, cut_off: cutOff }) {
+function showCaption(place, caption) {
+  const { text, words, cut_off: cutOff } = caption;
   const spans = words.flatMap(({ word, attention }, index) => {
     const span = element("span", { className: "word", tabIndex: 0 }, word);
     span.onpointerenter = span.onfocus = () => stage.showAttention(attention);
@@ -116,6 +117,10 @@ function showCaption(place, { text, words, cut_off: cutOff }) {
     return index && !/^[.,!?]$/.test(word) ? [" ", span] : [span];
   });
   place.replaceChildren(...(spans.length ? spans : [text]), cutOff ? "…" : "");
+  if (!caption.name) return;
+  const others = caption.name_alternatives.slice(0, 2).map((other) => `, or ${other.text}`);
+  const sure = `${caption.name} (${percent(caption.name_confidence)} sure)${others.join("")}`;
+  place.append(element("br"), element("small", { className: "faint" }, sure));
 }
 
 function ask(text) {

@@ -1,0 +1,1 @@
+"""How the data that ships in the package was made."""

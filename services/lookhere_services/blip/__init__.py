@@ -1,1 +1,0 @@
-"""Our own forward pass of BLIP, for inference only."""

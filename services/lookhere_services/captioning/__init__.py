@@ -1,1 +1,0 @@
-"""Captioning under forced attention."""

@@ -1,0 +1,1 @@
+"""The one decoding loop. It knows no model."""

@@ -1,0 +1,154 @@
+"""A row is one text to decode. A stepper is a model part-way through a batch of rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Generic, NamedTuple, Protocol, TypeVar, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lookhere.policies import SELF_ATTENDING, Policy
+from lookhere.regions import Cells, Grid, Size
+from lookhere.targets import Target
+from lookhere_services.decoding.vocabulary import Vocabulary
+
+Source = TypeVar("Source")
+Other = TypeVar("Other")
+Tokens = tuple[int, ...]
+PAD = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Row(Generic[Source]):
+    """`source` is what the row's model reads, such as an image. Decoding never looks into it."""
+
+    source: Source
+    prompt: Tokens  # read first, and no part of the text
+    prefix: Tokens = ()  # the text starts so
+    policy: Policy = SELF_ATTENDING
+    maps: tuple[Cells, ...] = ()
+    turns: tuple[Tokens, ...] = ()  # map i gives way to the next once turns[i] has been said
+    allowed: Cells | None = None  # where the model's own attention may go while it is forced
+    damping: float = 0
+    records_attention: bool = False
+
+    max_tokens: int = 20
+    min_tokens: int = 1
+    width: int = 1  # hypotheses
+    # If set, they are not beams: each is greedy, from a first token of this log-probability or more
+    branching: float | None = None
+    first: Tensor | None = None  # bool (vocabulary,): the tokens that may come first
+    later: Tensor | None = None  # and those that may follow
+    repeat_penalty: float = 0
+    list_penalty: float = 0
+    carry: float = 0
+    # If set, a repeat interrupts the text, as does a content word under these log-probabilities:
+    # one for its first phrase, and one for the rest.
+    doubt: tuple[float, float] | None = None
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Rows that agree in this have the same text."""
+        return tuple(_hashable(getattr(self, field.name)) for field in fields(self))
+
+    def blinded(self) -> "Row[Source]":
+        """The same row with its view of the image damped to nothing."""
+        return replace(self, policy=Policy("unlimited"), allowed=None, damping=1)
+
+    def reading(self, source: Other) -> "Row[Other]":
+        return cast("Row[Other]", replace(cast("Row[object]", self), source=source))
+
+    @classmethod
+    def of(
+        cls,
+        target: Target,
+        policy: Policy,
+        source: Source,
+        prompt: Tokens,
+        vocabulary: Vocabulary,
+        frame: tuple[Size, Grid],
+        refine: Callable[[Cells], Cells] | None = None,
+    ) -> "Row[Source]":
+        """A target's row. Raises `InvalidInput`. `refine` is as in `Target.weights`."""
+        weights, decoding = target.weights(*frame, refine), target.decoding
+        # No policy grows stronger with time, so one that starts at zero never forces.
+        maps = (weights,) if weights is not None and policy.strength(1) else ()
+        return cls(
+            source,
+            prompt,
+            vocabulary.spoken("decoding.prefix", decoding.prefix),
+            policy if maps else SELF_ATTENDING,
+            maps,
+            allowed=target.allowed(*frame) if maps and target.avoid else None,
+            damping=target.steering.damping,
+            records_attention=target.return_attention,
+            max_tokens=decoding.max_tokens,
+            min_tokens=decoding.min_tokens,
+            width=decoding.width,
+            repeat_penalty=decoding.repeat_penalty,
+            list_penalty=decoding.list_penalty,
+            carry=target.steering.carry,
+        )
+
+
+class Aim(NamedTuple):
+    """Where each row looks as it reads each token. Both are (rows, tokens), on the CPU."""
+
+    maps: Tensor  # an index into the row's own maps
+    strengths: Tensor
+
+
+class Step(NamedTuple):
+    log_probabilities: Tensor  # of the next token: (rows, vocabulary)
+    attention: Tensor | None  # as applied at each token read, if recorded: (rows, tokens, cells)
+
+
+class Stepper(Protocol):
+    """It starts with the rows that it was made for, and owns their caches."""
+
+    def prefill(self, tokens: Tensor, aim: Aim) -> Step:
+        """Read each row's opening: (rows, tokens) on the CPU, padded on the left with `PAD`."""
+        ...
+
+    def step(self, tokens: Tensor, aim: Aim) -> Step:
+        """Read one more token a row: (rows, 1)."""
+        ...
+
+    def keep(self, rows: Sequence[int]) -> None:
+        """Continue with these rows, in this order; a row may be named twice."""
+        ...
+
+
+StepperFor = Callable[[Sequence[Row[Source]]], Stepper]
+
+
+def padded(sequences: Sequence[Sequence[int]], filler: int = PAD) -> Tensor:
+    longest = max(map(len, sequences))
+    lines = [[filler] * (longest - len(each)) + list(each) for each in sequences]
+    return torch.tensor(lines, dtype=torch.long)
+
+
+def map_table(rows: Sequence[Row[Source]], cells: int) -> Tensor:
+    """(rows, maps, cells), with ones where a row has fewer maps."""
+    table = np.ones((len(rows), max(1, *(len(row.maps) for row in rows)), cells), np.float32)
+    for line, row in zip(table, rows, strict=True):
+        for index, weights in enumerate(row.maps):
+            line[index] = weights.ravel()
+    return torch.from_numpy(table)
+
+
+def allowed_table(rows: Sequence[Row[Source]], cells: int) -> Tensor | None:
+    """(rows, cells); None if no row avoids anything."""
+    if all(row.allowed is None for row in rows):
+        return None
+    lines = [np.ones(cells) if row.allowed is None else row.allowed.ravel() for row in rows]
+    return torch.from_numpy(np.stack(lines)).float()
+
+
+def _hashable(value: object) -> object:
+    if isinstance(value, tuple):
+        return tuple(map(_hashable, value))
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    return id(value) if isinstance(value, Tensor) else value

@@ -1,0 +1,91 @@
+"""The probability of given texts. Texts that start alike share those steps, as in a trie."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from lookhere_services.decoding.rows import Row, Source, StepperFor, Tokens
+from lookhere_services.decoding.search import next_reading, prefill
+
+# Hypotheses x tokens in one batch's cache.
+_ROOM = 4096
+
+
+def score(
+    stepper_for: StepperFor[Source],
+    wanted: Sequence[tuple[Row[Source], Sequence[Tokens]]],
+    least: float = -math.inf,
+) -> list[list[float]]:
+    """For each row, the log-probability that it goes on with each of its texts.
+
+    A text is given up, and scores minus infinity, once its start falls under `least`.
+    """
+    found: list[dict[Tokens, float]] = [{} for _ in wanted]
+    for batch in _batches(wanted):
+        parts = [
+            (replace(wanted[number][0], max_tokens=max(map(len, texts))), texts)
+            for number, texts in batch
+        ]
+        for (number, _), starts in zip(batch, _walk(stepper_for, parts, least), strict=True):
+            found[number] |= starts
+    return [
+        [starts.get(text, -math.inf) for text in texts]
+        for starts, (_, texts) in zip(found, wanted, strict=True)
+    ]
+
+
+def _batches(
+    wanted: Sequence[tuple[Row[Source], Sequence[Tokens]]],
+) -> Iterator[list[tuple[int, list[Tokens]]]]:
+    """Rows by number, each with as many of its texts as fit."""
+    batch: dict[int, list[Tokens]] = {}
+    stems: set[tuple[int, Tokens]] = set()
+    longest = 0
+    for number, (row, texts) in enumerate(wanted):
+        for text in sorted(set(texts)):
+            length = len(row.prompt) + len(row.prefix) + len(text)
+            if batch and (len(stems) + 1) * max(longest, length) > _ROOM:
+                yield list(batch.items())
+                batch, stems, longest = {}, set(), 0
+            batch.setdefault(number, []).append(text)
+            stems.add((number, text[:-1]))
+            longest = max(longest, length)
+    if batch:
+        yield list(batch.items())
+
+
+def _walk(
+    stepper_for: StepperFor[Source],
+    parts: Sequence[tuple[Row[Source], Sequence[Tokens]]],
+    least: float,
+) -> list[dict[Tokens, float]]:
+    """For each row, the log-probability of every start of its texts."""
+    rows = [row for row, _ in parts]
+    tries: list[dict[Tokens, dict[int, None]]] = [{} for _ in parts]
+    for trie, (_, texts) in zip(tries, parts, strict=True):
+        for text in texts:
+            for depth, token in enumerate(text):
+                trie.setdefault(text[:depth], {})[token] = None
+    found: list[dict[Tokens, float]] = [{(): 0.0} for _ in parts]
+    stepper = stepper_for(rows)
+    starts, _, output = prefill(stepper, rows)
+    live = list(enumerate(starts))
+    while True:
+        edges = [
+            (parent, token)
+            for parent, (number, each) in enumerate(live)
+            for token in tries[number][each.tokens[len(rows[number].prefix) :]]
+        ]
+        chances = output.log_probabilities[tuple(map(list, zip(*edges, strict=True)))].tolist()
+        grown, parents = [], []
+        for (parent, token), chance in zip(edges, chances, strict=True):
+            number, each = live[parent]
+            start = (*each.tokens[len(rows[number].prefix) :], token)
+            found[number][start] = found[number][start[:-1]] + chance
+            if start in tries[number] and found[number][start] >= least:
+                grown.append((number, each.then(rows[number], token)))
+                parents.append(parent)
+        if not (live := grown):
+            return found
+        stepper.keep(parents)
+        output = stepper.step(*next_reading([(rows[number], each) for number, each in live]))

@@ -1,0 +1,145 @@
+"""Any tokenizer's tokens as words. What a token says comes from the tokenizer's own decoding."""
+
+import re
+import string
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from tokenizers import Tokenizer
+from torch import Tensor
+
+from lookhere.errors import InvalidInput
+from lookhere.limits import LIMITS, check_limit
+from lookhere.text import FUNCTION_WORDS, stem
+
+# What some tokenizers split off, and a reader expects to be joined.
+_STRAY_SPACE = re.compile(r" (?=[.,!?])|(?<=\w) (?=' \w)|(?<=\w ') (?=\w)")
+_CONTROL = re.compile(r"\[.+\]|<.+>")
+
+
+class Vocabulary:
+    """`embeddings` has a row for each of the model's tokens, which may outnumber the tokenizer's.
+
+    `ends` are the tokens that end a text. Masks and tables are on the embeddings' device.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, embeddings: Tensor, ends: Sequence[int]) -> None:
+        self._tokenizer = tokenizer
+        self.embeddings = embeddings.detach()
+        self.ends = tuple(ends)
+        self._masks: dict[frozenset[str], Tensor] = {}
+        size = max(len(embeddings), tokenizer.get_vocab_size())
+        spellings = [tokenizer.id_to_token(token) for token in range(size)]
+        self._control = {
+            token for token, added in tokenizer.get_added_tokens_decoder().items() if added.special
+        } | {token for token, each in enumerate(spellings) if not each or _CONTROL.fullmatch(each)}
+        # A token decodes differently at the start of a text, so a word is put before it.
+        self._lead = next(token for token, each in enumerate(spellings) if each and each.isalpha())
+        self._skipped = len(tokenizer.decode([self._lead]))
+        pairs = [[self._lead, token] for token in range(len(embeddings))]
+        self.pieces: list[str] = [text[self._skipped :] for text in tokenizer.decode_batch(pairs)]
+        self.whole_words = {
+            token: piece[1:].lower()
+            for token, piece in enumerate(self.pieces)
+            if piece[:1] == " " and piece[1:].isalpha()
+        }
+
+    def encode(self, text: str, framed: bool = False) -> list[int]:
+        """`framed` adds the tokens that the tokenizer puts around a whole text."""
+        return list(self._tokenizer.encode(text, add_special_tokens=framed).ids)
+
+    def spoken(self, field: str, text: str) -> tuple[int, ...]:
+        """A user's text as the model would say it, after other words."""
+        tokens = self.encode(f" {text.strip()}") if text.strip() else []
+        check_limit(field, len(tokens), LIMITS.max_tokens, "tokens")
+        if self._control.intersection(tokens):
+            raise InvalidInput(field, "holds a word or sign that the model cannot read")
+        return tuple(tokens)
+
+    def text(self, tokens: Sequence[int]) -> str:
+        decoded = self._tokenizer.decode([self._lead, *tokens], skip_special_tokens=False)
+        return _STRAY_SPACE.sub("", decoded[self._skipped :].strip())
+
+    def words(self, tokens: Sequence[int]) -> list[tuple[str, slice]]:
+        """Each word or punctuation mark, with the positions of its tokens."""
+        pieces = [self.pieces[token] for token in tokens]
+        starts = [
+            at
+            for at, piece in enumerate(pieces)
+            if not at or piece[:1] in (" ", "") or _is_mark(piece) or _is_mark(pieces[at - 1])
+        ]
+        spans = map(slice, starts, [*starts[1:], len(pieces)])
+        return [(self.text(tokens[span]), span) for span in spans]
+
+    def mask(self, wanted: Callable[[str], object]) -> Tensor:
+        """Bool (tokens,): the whole words, in lower case, that are wanted."""
+        return self._marking([token for token, word in self.whole_words.items() if wanted(word)])
+
+    def among(self, words: frozenset[str]) -> Tensor:
+        """The same, for a fixed set."""
+        if words not in self._masks:
+            self._masks[words] = self.mask(words.__contains__)
+        return self._masks[words]
+
+    @cached_property
+    def banned(self) -> Tensor:
+        """Control tokens such as [PAD], other than the ends."""
+        control = self._control - set(self.ends)
+        return self._marking([token for token in control if token < len(self.pieces)])
+
+    @cached_property
+    def is_end(self) -> Tensor:
+        return self._marking(self.ends)
+
+    @cached_property
+    def is_inner(self) -> Tensor:
+        """Letters that go on with a word."""
+        return self._marking([token for token, piece in enumerate(self.pieces) if piece.isalpha()])
+
+    @cached_property
+    def is_list_mark(self) -> Tensor:
+        commas = [token for token, piece in enumerate(self.pieces) if piece.strip() == ","]
+        return self.mask("and".__eq__) | self._marking(commas)
+
+    @cached_property
+    def is_link(self) -> Tensor:
+        """Function words and the comma, after which a phrase may open."""
+        return self.among(FUNCTION_WORDS) | self.is_list_mark
+
+    @cached_property
+    def families(self) -> Tensor:
+        """Long (tokens,): content words with one stem share a number. Other tokens have 0."""
+        numbers: dict[str, int] = {}
+        families = [0] * len(self.pieces)
+        for token, word in self.whole_words.items():
+            if word not in FUNCTION_WORDS:
+                families[token] = numbers.setdefault(stem(word), len(numbers) + 1)
+        return torch.tensor(families, device=self.embeddings.device)
+
+    def directions(self, tokens: Tensor | list[int]) -> Tensor:
+        """Unit embeddings, whose products are cosines."""
+        return F.normalize(self.embeddings[tokens].float(), dim=-1)
+
+    def nearest(self, words: Sequence[str], count: int) -> dict[str, list[str]]:
+        """By cosine, ties by id. A word's vector is the mean of its tokens'."""
+        table, names = self.directions(list(self.whole_words)), list(self.whole_words.values())
+        neighbours: dict[str, list[str]] = {word: [] for word in words}
+        for word in neighbours:
+            tokens = self.encode(f" {word}")
+            if tokens and not self._control.intersection(tokens):
+                similarity = table @ self.embeddings[tokens].float().mean(0)
+                order = torch.argsort(similarity, descending=True, stable=True)[: count + 1]
+                others = [names[at] for at in order.tolist() if names[at] != self.text(tokens)]
+                neighbours[word] = others[:count]
+        return neighbours
+
+    def _marking(self, tokens: Sequence[int]) -> Tensor:
+        marks = torch.zeros(len(self.pieces), dtype=torch.bool)
+        marks[list(tokens)] = True
+        return marks.to(self.embeddings.device)
+
+
+def _is_mark(piece: str) -> bool:
+    return bool(piece.strip()) and not piece.strip(f" {string.punctuation}")

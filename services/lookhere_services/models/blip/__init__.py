@@ -1,0 +1,1 @@
+"""Our own forward pass of BLIP, as a captioner and as an answerer."""

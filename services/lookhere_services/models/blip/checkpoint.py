@@ -1,0 +1,90 @@
+"""Reading a BLIP checkpoint in the Hugging Face layout."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from tokenizers import BertWordPieceTokenizer, Tokenizer
+from torch import Tensor
+
+from lookhere.errors import InvalidInput
+from lookhere_services.hardware import Hardware
+from lookhere_services.models.hub import file_digest, locate, read_settings
+from lookhere_services.models.layers import Int8Linear, Linear, Norm
+
+
+class Checkpoint:
+    """Hands out a checkpoint's tensors on the chosen device, in the chosen precision."""
+
+    def __init__(self, name: str, hardware: Hardware) -> None:
+        self.name = name
+        self.hardware = hardware
+        is_local = Path(name).expanduser().is_dir()
+        self.folder = locate(name)
+        self.config = self._json("config.json")
+        # A processor saved by transformers 5 nests the image settings in another file.
+        if (self.folder / "preprocessor_config.json").exists():
+            self.preprocessing = self._json("preprocessor_config.json")
+        else:
+            self.preprocessing = self._json("processor_config.json")["image_processor"]
+        files = sorted(self.folder.glob("model*.safetensors"))
+        if not files:
+            raise InvalidInput("model", f"{name} has no model.safetensors; pickles are not read")
+        self._files = {key: path for path in files for key in _tensor_names(path)}
+        parts = [json.dumps([self.config, self.preprocessing], sort_keys=True)]
+        parts += map(file_digest, files)
+        self.digest = hashlib.sha256(" ".join(parts).encode()).hexdigest()
+        self.commit = None if is_local else self.folder.name
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._files
+
+    def tensor(self, key: str) -> Tensor:
+        if key not in self._files:
+            raise InvalidInput("model", f"{self.name} lacks the tensor {key}")
+        # Opened per tensor and copied, so the mapped file never counts towards our memory.
+        with safe_open(self._files[key], "pt") as file:
+            stored: Tensor = file.get_tensor(key)
+            return stored.to(self.hardware.device, self.hardware.dtype, copy=True)
+
+    def linear(self, *prefixes: str, rows: int | None) -> Linear:
+        """One layer. Several prefixes are fused, their outputs side by side."""
+        return Linear(*self._fused(prefixes), rows)
+
+    def image_linear(self, *prefixes: str, rows: int) -> Linear | Int8Linear:
+        """A layer that reads all of an image's tokens at once, which is where int8 pays."""
+        kind = Int8Linear if self.hardware.precision == "int8" else Linear
+        return kind(*self._fused(prefixes), rows)
+
+    def norm(self, prefix: str, epsilon: float) -> Norm:
+        return Norm(self.tensor(f"{prefix}.weight"), self.tensor(f"{prefix}.bias"), epsilon)
+
+    def tokenizer(self) -> Tokenizer:
+        if (path := self.folder / "tokenizer.json").exists():
+            tokenizer: Tokenizer = Tokenizer.from_file(str(path))
+        elif (path := self.folder / "vocab.txt").exists():
+            tokenizer = Tokenizer.from_str(BertWordPieceTokenizer(str(path)).to_str())
+        else:
+            raise InvalidInput("model", f"{self.name} has neither tokenizer.json nor vocab.txt")
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        tokenizer.encode_special_tokens = True  # a user's "[SEP]" is text, not a control token
+        return tokenizer
+
+    def _fused(self, prefixes: tuple[str, ...]) -> tuple[Tensor, Tensor]:
+        weight = torch.cat([self.tensor(f"{prefix}.weight").flatten(1) for prefix in prefixes])
+        return weight, torch.cat([self.tensor(f"{prefix}.bias") for prefix in prefixes])
+
+    def _json(self, filename: str) -> dict[str, Any]:
+        return read_settings(self.name, self.folder / filename)
+
+
+def _tensor_names(path: Path) -> list[str]:
+    try:
+        with safe_open(path, "pt") as file:
+            return list(file.keys())
+    except (SafetensorError, OSError) as error:
+        raise InvalidInput("model", f"{path} is damaged ({error}); fetch it again") from error

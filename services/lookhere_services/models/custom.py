@@ -1,0 +1,112 @@
+"""A user's own `Captioner` or `Answerer`, named as `package.module:Class`."""
+
+import hashlib
+import importlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lookhere.backends import Answerer, Captioner
+from lookhere.errors import InvalidInput, LookhereError
+from lookhere.images import load_image
+from lookhere.results import ModelInfo, Reply
+from lookhere_services.hardware import Hardware
+from lookhere_services.model import BatchSizes, Features, Identity
+
+_IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
+
+
+class _FileAsItIs:
+    """Such a backend has no separate encoder, so what is cached is the file. Image keys work."""
+
+    def prepare(self, data: bytes) -> Tensor:
+        load_image(data, enough=1)  # so that a broken file is refused in the usual words
+        return torch.frombuffer(bytearray(data), dtype=torch.uint8)
+
+    def encode(self, prepared: Sequence[Tensor]) -> list[Tensor]:
+        return list(prepared)
+
+
+class CustomModel:
+    def __init__(self, backend: Any, call: Callable[[bytes, Sequence[Any]], Reply[Any]]) -> None:
+        info: ModelInfo = backend.info()
+        # The protocol has no call for scores.
+        info = replace(info, abilities=tuple(each for each in info.abilities if each != "score"))
+        fingerprint = hashlib.sha256(repr(info).encode()).hexdigest()[:32]
+        self.identity = Identity(info, fingerprint, BatchSizes())
+        self.encoder = _FileAsItIs()
+        self._backend, self._call = backend, call
+
+    def nearest_words(self, words: Sequence[str], count: int) -> dict[str, list[str]]:
+        return dict(self._backend.nearest_words(words, count))
+
+    def checker(self, image: Features) -> Callable[[Any], tuple[Features, Any]]:
+        return lambda item: (image, item)
+
+    def run(self, batch: Sequence[tuple[Features, Any]]) -> list[Any]:
+        results = []
+        with torch.inference_mode(False):  # it may need gradients
+            for image, own in groupby(batch, lambda pair: pair[0]):
+                results += self._run(image.values.numpy().tobytes(), [item for _, item in own])
+        return results
+
+    def _run(self, image: bytes, items: Sequence[Any]) -> list[Any]:
+        try:
+            results = list(self._call(image, items).results)
+        except InvalidInput as error:
+            if error.field == "image":
+                raise
+            # The backend raised for one item where it should have returned the error.
+            return [error] if len(items) == 1 else [self._run(image, [each])[0] for each in items]
+        if len(results) != len(items):
+            name = self.identity.info.name
+            raise LookhereError(f"{name} gave {len(results)} results for {len(items)}")
+        return results
+
+
+def captioner(name: str, hardware: Hardware) -> CustomModel:
+    backend = _constructed(name, Captioner, hardware)
+    return CustomModel(backend, backend.caption)
+
+
+def answerer(name: str, hardware: Hardware) -> CustomModel:
+    backend = _constructed(name, Answerer, hardware)
+    return CustomModel(backend, backend.answer)
+
+
+def is_import_path(name: str) -> bool:
+    return bool(_IMPORT_PATH.fullmatch(name)) and not Path(name).is_dir()
+
+
+def _constructed(name: str, protocol: type, hardware: Hardware) -> Any:
+    module, _, attribute = name.partition(":")
+    # An installed command does not see the current folder. Last, so that it shadows nothing.
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    try:
+        factory = getattr(importlib.import_module(module), attribute)
+    except (ImportError, AttributeError) as error:
+        raise InvalidInput("model", f"cannot import {name}: {error}") from error
+    offered = {"device": str(hardware.device), "precision": hardware.precision}
+    try:
+        signature = inspect.signature(factory)
+        arguments = {key: value for key, value in offered.items() if key in signature.parameters}
+        signature.bind(**arguments)
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(
+            "model", f"cannot construct {name} with no arguments: {error}"
+        ) from error
+    backend = factory(**arguments)
+    methods = [each for each in vars(protocol) if not each.startswith("_")]
+    if missing := [each for each in methods if not callable(getattr(backend, each, None))]:
+        raise InvalidInput("model", f"{name} is no {protocol.__name__}: it lacks {missing}")
+    return backend

@@ -1,1 +1,0 @@
-"""What every service shares: scheduling, caching and the server."""

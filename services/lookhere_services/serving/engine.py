@@ -1,0 +1,189 @@
+"""The one way from an image and its items to results: cache, encoder, then batches of items."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from lookhere.errors import ImageNotCached, InvalidInput, LookhereError, attempt
+from lookhere.images import ImageKey, image_size
+from lookhere.results import Receipt, Reply
+from lookhere_services.model import Features, Model
+from lookhere_services.serving.batcher import Batcher, Stage, Ticket
+from lookhere_services.serving.cache import CacheOptions, FeatureCache
+from lookhere_services.serving.telemetry import FEATURES
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_REDIS_HEAD_START = 0.04  # seconds
+
+
+@dataclass(frozen=True)
+class Call:
+    """A request's image, and how it is to be treated."""
+
+    image: bytes | ImageKey
+    store: bool = True
+    ticket: Ticket = field(default_factory=Ticket)
+
+
+@dataclass(frozen=True)
+class Encoded:
+    key: ImageKey
+    features: Features
+    source: str  # as `Receipt.features`
+
+
+class Engine:
+    """Holds a model, for use from one event loop. It alone makes each item fail alone."""
+
+    def __init__(self, model: Model[Any, Any, Any], batcher: Batcher, cache: CacheOptions) -> None:
+        self.batcher = batcher
+        self.cache = FeatureCache(model.identity.fingerprint, cache)
+        self._model = model
+        self._store = not cache.no_store
+        sizes = model.identity.batch_sizes
+        # A decoded photograph can take hundreds of megabytes, so few are open at once.
+        at_once = 8 if sizes.encode_images > 1 else 1
+        self._decoders = {bulk: asyncio.Semaphore(at_once) for bulk in (False, True)}
+        self._encoding: dict[ImageKey, asyncio.Event] = {}
+        self._encode = Stage("encode", self._encode_batch, sizes.encode_images, sizes.encode_images)
+        self._run = Stage("decode", self._run_batch, sizes.run_images, sizes.run_rows)
+
+    async def encode(self, call: Call) -> Encoded:
+        if isinstance(image := call.image, ImageKey):
+            return await self.encode_as(call, image, None)
+        return await self.encode_as(
+            call, await asyncio.to_thread(ImageKey.of, image), lambda: image
+        )
+
+    async def encode_as(
+        self, call: Call, key: ImageKey, file: Callable[[], bytes] | None
+    ) -> Encoded:
+        """The features under `key`. `file` makes the image, if they are in no cache."""
+        store = call.store and self._store
+        features, source = await self._features(key, file, call.ticket, store)
+        FEATURES.labels(source).inc()
+        return Encoded(key, features if store else replace(features, key=None), source)
+
+    async def run(
+        self,
+        call: Call,
+        image: Encoded,
+        items: Sequence[Item | InvalidInput],
+        rows: Callable[[Item], int],
+    ) -> list[Any]:
+        """Each item's result or error. `rows` says how much of a batch an item takes."""
+        outputs = []
+        for part, size in _parts(items, rows, self._run.max_rows):
+            work = image.features, part
+            outputs += await self.batcher.submit(self._run, work, size, call.ticket)
+        return _in_place_of(items, iter(outputs))
+
+    def reply(
+        self, call: Call, image: Encoded, results: Sequence[Result | InvalidInput], field: str
+    ) -> Reply[Result]:
+        """Gives each error its place in the request, such as `targets[2].policy`."""
+        located = [
+            result.within(f"{field}[{index}]") if isinstance(result, InvalidInput) else result
+            for index, result in enumerate(results)
+        ]
+        seconds = call.ticket.queue_seconds, call.ticket.compute_seconds
+        revision = self._model.identity.info.revision
+        return Reply(
+            located, Receipt(image.key, image.features.size, image.source, *seconds, revision)
+        )
+
+    def _encode_batch(self, prepared: Sequence[Tensor]) -> list[Tensor]:
+        with torch.inference_mode():
+            return self._model.encoder.encode(prepared)
+
+    def _run_batch(self, batch: Sequence[tuple[Features, Sequence[Any]]]) -> list[list[Any]]:
+        with torch.inference_mode():
+            checkers = (self._model.checker(features) for features, _ in batch)
+            checked = [
+                [attempt(check, item) for item in items]
+                for check, (_, items) in zip(checkers, batch, strict=True)
+            ]
+            valid = [
+                each for items in checked for each in items if not isinstance(each, InvalidInput)
+            ]
+            results = self._model.run(valid) if valid else []
+        if len(results) != len(valid):
+            name = self._model.identity.info.name
+            raise LookhereError(f"{name} gave {len(results)} results for {len(valid)}")
+        pending = iter(results)
+        return [_in_place_of(items, pending) for items in checked]
+
+    async def _features(
+        self, key: ImageKey, file: Callable[[], bytes] | None, ticket: Ticket, store: bool
+    ) -> tuple[Features, str]:
+        async with self._alone_with(key):
+            if features := self.cache.from_memory(key):
+                return features, "memory"
+            reading = self.cache.from_redis(key, keep=store)
+            await asyncio.wait([reading], timeout=_REDIS_HEAD_START if file else None)
+            if reading.done() and (features := reading.result()):
+                return features, "redis"
+            if file is None:
+                raise ImageNotCached("image.key: that image is not in the cache; send its bytes")
+            # A Redis that is only slow may still win, and one that is frozen holds nothing up.
+            encoding = asyncio.create_task(self._computed(key, file, ticket))
+            try:
+                await asyncio.wait([reading, encoding], return_when=asyncio.FIRST_COMPLETED)
+                if not encoding.done() and (features := reading.result()):
+                    return features, "redis"
+                features = await encoding
+            finally:
+                encoding.cancel()
+            if store:
+                self.cache.put(key, features)
+            return features, "computed"
+
+    async def _computed(self, key: ImageKey, file: Callable[[], bytes], ticket: Ticket) -> Features:
+        def prepare() -> tuple[Tensor, tuple[int, int]]:
+            data = file()
+            return self._model.encoder.prepare(data), image_size(data)
+
+        async with self._decoders[ticket.bulk]:
+            prepared, size = await asyncio.to_thread(prepare)
+        values = await self.batcher.submit(self._encode, prepared, 1, ticket)
+        return Features(values, size, key.digest)
+
+    @asynccontextmanager
+    async def _alone_with(self, key: ImageKey) -> AsyncIterator[None]:
+        """Requests for one image take turns here, so the first encodes it for them all."""
+        while other := self._encoding.get(key):
+            await other.wait()
+        self._encoding[key] = asyncio.Event()
+        try:
+            yield
+        finally:
+            self._encoding.pop(key).set()
+
+
+def _parts(
+    items: Sequence[Item | InvalidInput], rows: Callable[[Item], int], most: int
+) -> Iterator[tuple[list[Item], int]]:
+    """The valid items in parts that each fit in a batch, with their rows."""
+    part: list[Item] = []
+    size = 0
+    for item in items:
+        if not isinstance(item, InvalidInput):
+            if part and size + rows(item) > most:
+                yield part, size
+                part, size = [], 0
+            part.append(item)
+            size += rows(item)
+    if part:
+        yield part, size
+
+
+def _in_place_of(items: Sequence[object], results: Iterator[Any]) -> list[Any]:
+    """Leave each error where it is, and put the next result in place of everything else."""
+    return [item if isinstance(item, InvalidInput) else next(results) for item in items]

@@ -1,0 +1,125 @@
+"""Models in the caller's own process. Their calls take a service's path, less the socket."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from lookhere.errors import InvalidInput, attempt
+from lookhere.images import ImageKey, ImageSource, image_payload
+from lookhere.queries import Query, as_questions
+from lookhere.regions import Region
+from lookhere.results import Answer, Caption, ModelInfo, Reply, TextScore
+from lookhere.targets import Target, as_targets, checked_texts
+from lookhere_services.model import AnswerModel, CaptionModel
+from lookhere_services.serving.batcher import Batcher
+from lookhere_services.serving.cache import CacheOptions
+from lookhere_services.serving.engine import Call
+from lookhere_services.serving.roles import Answering, Captioning, served_info
+
+Result = TypeVar("Result")
+Role = TypeVar("Role")
+Held = TypeVar("Held")
+
+
+class LocalCaptioner:
+    """A `Captioner`, for one thread at a time."""
+
+    def __init__(self, model: CaptionModel) -> None:
+        self.model = model
+
+    def info(self) -> ModelInfo:
+        return served_info(self.model)
+
+    def caption(
+        self, image: ImageSource, targets: Sequence[Target | Region] = ()
+    ) -> Reply[Caption]:
+        call, wanted = _call(image), as_targets(targets)
+        return run_here(Captioning, self.model, lambda role: role.caption(call, wanted))
+
+    def score(
+        self,
+        image: ImageSource,
+        targets: Sequence[Target | Region],
+        texts: Sequence[str],
+        *,
+        names: bool = False,
+    ) -> Reply[tuple[TextScore, ...]]:
+        asked = _call(image), as_targets(targets), checked_texts("texts", texts), names
+        return run_here(Captioning, self.model, lambda role: role.score(*asked))
+
+    def nearest_words(self, words: Sequence[str], count: int = 4) -> dict[str, list[str]]:
+        return self.model.nearest_words(words, count)
+
+
+class LocalAnswerer:
+    """An `Answerer`, for one thread at a time."""
+
+    def __init__(self, model: AnswerModel) -> None:
+        self.model = model
+
+    def info(self) -> ModelInfo:
+        return self.model.identity.info
+
+    def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
+        queries = [attempt(Query, q) if isinstance(q, str) else q for q in as_questions(questions)]
+        call = _call(image)
+        return run_here(Answering, self.model, lambda role: role.answer(call, queries))
+
+
+def run_here(
+    role: Callable[[Held, Batcher, CacheOptions], Role],
+    model: Held,
+    work: Callable[[Role], Awaitable[Result]],
+) -> Result:
+    """Run `work` with no cache, and with the model on this thread.
+
+    The event loop gets another, since the caller's may have one already, as a notebook's does.
+    """
+    here = _ThisThread()
+    batcher = Batcher(here)
+
+    stop: Future[None] = Future()
+
+    async def served() -> Result:
+        task = asyncio.ensure_future(work(role(model, batcher, CacheOptions(no_store=True))))
+        asyncio.wrap_future(stop).add_done_callback(lambda _: task.cancel())  # as after Ctrl-C
+        return await task
+
+    with ThreadPoolExecutor(1, "lookhere-loop") as thread:
+        outcome = thread.submit(asyncio.run, served())
+        try:
+            here.work_until(outcome)
+        finally:
+            stop.set_result(None)
+    return outcome.result()
+
+
+class _ThisThread(Executor):
+    """Keeps the model on its caller's thread, with that thread's OpenMP team and its Ctrl-C."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+
+    def submit(self, action: Callable[..., Result], /, *given: Any, **named: Any) -> Future[Result]:
+        future: Future[Result] = Future()
+        self._jobs.put((future, partial(action, *given, **named)))
+        return future
+
+    def work_until(self, outcome: Future[Any]) -> None:
+        outcome.add_done_callback(lambda _: self._jobs.put(None))
+        while job := self._jobs.get():
+            future, action = job
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(action())
+                except Exception as error:
+                    future.set_exception(error)
+
+
+def _call(image: ImageSource) -> Call:
+    if isinstance(data := image_payload(image), ImageKey):
+        raise InvalidInput("image", "a key needs a service's cache; pass the file")
+    return Call(data)

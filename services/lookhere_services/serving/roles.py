@@ -1,0 +1,196 @@
+"""What a captioner and an answerer do with an engine, behind gRPC, TorchServe or a local call."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from lookhere.errors import ImageNotCached, InvalidInput, attempt
+from lookhere.limits import LIMITS
+from lookhere.queries import Query
+from lookhere.results import Alternative, Answer, Caption, ModelInfo, Reply, TextScore
+from lookhere.targets import Target
+from lookhere_services.model import AnswerModel, CaptionModel, Scoring
+from lookhere_services.serving import distinct, zoom
+from lookhere_services.serving.batcher import Batcher, Stage, Ticket
+from lookhere_services.serving.cache import CacheOptions
+from lookhere_services.serving.engine import Call, Encoded, Engine
+
+# The share of a label's baseline that is taken off, so that common words do not win by habit.
+_COMMONNESS = 0.3
+_TEXTS_A_ROW = 4  # most texts are one token, which costs no step
+
+
+class Answering:
+    def __init__(self, model: AnswerModel, batcher: Batcher, cache: CacheOptions) -> None:
+        self.engine = Engine(model, batcher, cache)
+        self.info = model.identity.info
+
+    async def answer(self, call: Call, queries: Sequence[Query | InvalidInput]) -> Reply[Answer]:
+        image = await self.engine.encode(call)
+        results = await self.engine.run(call, image, queries, lambda each: 1 + each.alternatives)
+        return self.engine.reply(call, image, results, "questions")
+
+
+class Captioning:
+    """Zoom, labels and distinct captions are built here, on what any model gives."""
+
+    def __init__(self, model: CaptionModel, batcher: Batcher, cache: CacheOptions) -> None:
+        self.engine = Engine(model, batcher, cache)
+        self.info = served_info(model)
+        self._nearest: Stage[tuple[Sequence[str], int], dict[str, list[str]]] = Stage(
+            "nearest words", lambda batch: [model.nearest_words(*each) for each in batch], 1, 1
+        )
+
+    async def caption(self, call: Call, given: Sequence[Target | InvalidInput]) -> Reply[Caption]:
+        whole, views = await self._views(call, given)
+        results = await self._run(call, views, [view.target for view in views])
+        wanted = [
+            Scoring(view.target, view.target.labels, names=True)
+            if isinstance(view.target, Target) and view.target.labels and isinstance(found, Caption)
+            else None
+            for view, found in zip(views, results, strict=True)
+        ]
+        results = list(map(_with_label, results, await self._run(call, views, wanted)))
+        captions = [view.presented(found) for view, found in zip(views, results, strict=True)]
+        captions = await self._told_apart(call, views, captions)
+        return self.engine.reply(call, whole, captions, "targets")
+
+    async def score(
+        self, call: Call, given: Sequence[Target | InvalidInput], texts: Sequence[str], names: bool
+    ) -> Reply[tuple[TextScore, ...]]:
+        self.info.require({"texts": "score"})
+        if not texts:
+            raise InvalidInput("texts", "is empty; send at least one")
+        whole, views = await self._views(call, given)
+        wanted = [
+            Scoring(v.target, tuple(texts), names) if isinstance(v.target, Target) else v.target
+            for v in views
+        ]
+        return self.engine.reply(call, whole, await self._run(call, views, wanted), "targets")
+
+    async def nearest_words(self, words: Sequence[str], count: int) -> dict[str, list[str]]:
+        return await self.engine.batcher.submit(self._nearest, (words, count), 1, Ticket())
+
+    def _completed(self, target: Target) -> Target:
+        """With the model's defaults for whatever its caller left out."""
+        self.info.require(target.needs)
+        if (policy := target.parsed_policy) and policy.kind not in self.info.policies:
+            kinds = ", ".join(self.info.policies)
+            raise InvalidInput(
+                "policy", f"{self.info.name} does not support {policy}, only {kinds}"
+            )
+        return replace(
+            target,
+            policy=target.policy or self.info.default_policy,
+            steering=target.steering.over(self.info.steering),
+            decoding=target.decoding.over(self.info.decoding),
+        )
+
+    async def _views(
+        self, call: Call, given: Sequence[Target | InvalidInput]
+    ) -> tuple[Encoded, list[zoom.View]]:
+        """The whole image, and how each target is seen: in it, or in a window."""
+        whole = await self.engine.encode(call)
+        targets = [attempt(self._completed, t) if isinstance(t, Target) else t for t in given]
+        views = [zoom.View(target, whole, target) for target in targets]
+        size = whole.features.size
+        if not any(isinstance(target, Target) and target.zoom for target in targets):
+            return whole, views
+        windows = await asyncio.to_thread(zoom.windows_for, targets, size)
+        opened = list(windows)[: LIMITS.max_windows]
+        cut = (
+            cache(partial(zoom.cut, call.image, opened)) if isinstance(call.image, bytes) else None
+        )
+        for number, (window, members) in enumerate(windows.items()):
+            try:
+                if window not in opened:
+                    raise _NoWindow(f"a request opens at most {LIMITS.max_windows} windows")
+                file = partial(lambda cut, at: cut()[at], cut, number) if cut else None
+                seen = await self.engine.encode_as(call, zoom.key_of(whole.key, window), file)
+            except (_NoWindow, ImageNotCached) as error:
+                why = error if isinstance(error, _NoWindow) else "that needs the file, not its key"
+                for at in members:
+                    views[at] = replace(views[at], note=f"not zoomed: {why}")
+                continue
+            for at in members:
+                views[at] = await asyncio.to_thread(views[at].through, window, seen)
+        return whole, views
+
+    async def _run(
+        self,
+        call: Call,
+        views: Sequence[zoom.View],
+        items: Sequence[Target | Scoring | InvalidInput | None],
+    ) -> list[Any]:
+        """Each item's result on its view's image. None stays None."""
+        results: list[Any] = list(items)
+        for image in {view.image.key: view.image for view in views}.values():
+            own = {
+                at: item
+                for at, (view, item) in enumerate(zip(views, items, strict=True))
+                if item is not None and view.image.key == image.key
+            }
+            found = await self.engine.run(call, image, list(own.values()), _rows)
+            for at, result in zip(own, found, strict=True):
+                results[at] = result
+        return results
+
+    async def _told_apart(
+        self, call: Call, views: Sequence[zoom.View], results: list[Caption | InvalidInput]
+    ) -> list[Caption | InvalidInput]:
+        groups = distinct.namesakes([view.asked for view in views], results)
+        wanted: list[Scoring | None] = [None] * len(views)
+        for at, namesake in (pair for group in groups for pair in group.items()):
+            if isinstance(target := views[at].target, Target) and "score" in self.info.abilities:
+                wanted[at] = distinct.scoring(target, namesake.caption.name)
+        scores = await self._run(call, views, wanted)
+        for group in groups:
+            told = distinct.told_apart(
+                list(group.values()), [scores[at] for at in group], views[0].size
+            )
+            for at, caption in zip(group, told, strict=True):
+                results[at] = caption
+        return results
+
+
+class _NoWindow(Exception):
+    pass
+
+
+def served_info(model: CaptionModel) -> ModelInfo:
+    info = model.identity.info
+    added = ("zoom", "distinct") if "names" in info.abilities else ("zoom",)
+    return replace(info, abilities=tuple(dict.fromkeys([*info.abilities, *added])))
+
+
+def _rows(item: Target | Scoring) -> int:
+    if isinstance(item, Scoring):
+        return math.ceil(len(item.texts) / _TEXTS_A_ROW)
+    return item.decoding.width * (max(len(item.regions), 1) if item.in_order else 1)
+
+
+def _with_label(
+    result: Caption | InvalidInput, scores: Sequence[TextScore] | InvalidInput | None
+) -> Caption | InvalidInput:
+    if isinstance(scores, InvalidInput):
+        return type(scores)(scores.field.replace("texts", "labels"), scores.problem)
+    if scores is None or isinstance(result, InvalidInput):
+        return result
+    # A score is that of a name's start, so "dog" also holds all of "dog bowl".
+    own = {each.text.lower().strip(): math.exp(each.log_probability) for each in scores}
+    for text, chance in sorted(own.items(), key=lambda pair: -len(pair[0])):
+        start, _, _ = text.rpartition(" ")
+        if start in own:
+            own[start] = max(own[start] - chance, 1e-3 * own[start])
+    fits = {
+        each.text: math.log(own[each.text.lower().strip()] or 1e-300) - _COMMONNESS * each.baseline
+        for each in scores
+    }
+    best = max(fits.values())
+    total = sum(math.exp(fit - best) for fit in fits.values())
+    ranked = sorted(fits, key=lambda label: -fits[label])
+    shares = tuple(Alternative(label, math.exp(fits[label] - best) / total) for label in ranked)
+    return replace(result, label=ranked[0], label_scores=shares)

@@ -1,1 +1,0 @@
-"""Answering questions, with the attention behind each answer."""

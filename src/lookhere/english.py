@@ -1,0 +1,90 @@
+"""The little grammar that building a caption on a name takes. It holds no names of things."""
+
+from collections.abc import Sequence
+
+from lookhere.text import FUNCTION_WORDS
+
+
+def _word_set(listing: str) -> frozenset[str]:
+    return frozenset(listing.split())
+
+
+ARTICLES = _word_set("a an the")
+COLOURS = (
+    *("black", "white", "red", "blue", "green", "yellow", "orange", "brown", "pink", "purple"),
+    *("gray", "silver", "gold", "black and white"),
+)
+MATERIALS = ("wooden", "metal", "glass", "plastic", "leather", "paper", "brick", "stone", "wicker")
+# A colour before one of these would describe skin, not clothes.
+_PEOPLE = _word_set("""
+    adult baby boy bride chef child children couple family female gentleman girl groom guy human
+    kid lady male man men officer people person player teenager toddler woman women face hand arm
+    leg head batter catcher pitcher umpire skier surfer skateboarder snowboarder rider worker
+""")
+# Names that take no "a".
+_PAIRS = _word_set("scissors glasses sunglasses goggles pants jeans shorts trousers tongs skis")
+_MASSES = _word_set("""
+    bacon bread broccoli butter cauliflower celery cheese chocolate coffee corn food grass hair hay
+    ice ketchup lettuce luggage meat milk pasta rice sand sauce snow soap soup spinach toast water
+""")
+_OPENERS = _word_set("""
+    above across against along among around at atop behind below beneath beside between by for in
+    inside near next on outside over through under underneath with full
+""")
+_LAST_WORDS = _word_set("it them him up down off out")
+# These need more words after them, wherever they stand.
+_DANGLING = _word_set("""
+    next close full one two three several many some other another each very sits stands lies rests
+    holds shows made worn seen shown taken , - '
+""")
+_PLACES = _word_set("front top middle side back end edge bottom corner couple group pair lot bunch")
+_NOT_VERBS = _word_set("""
+    awning building ceiling clothing dressing evening frosting icing king morning painting pudding
+    railing ring spring string swing thing topping wedding wing bed red shed sled seed speed
+""")
+
+
+def with_article(phrase: str, name: str | None = None) -> str:
+    """`name` is the phrase's noun, if it is not all of it."""
+    noun = (name or phrase).split()[-1].lower()
+    if noun in _PAIRS:
+        return f"a pair of {phrase}"
+    if noun in _MASSES:
+        return f"some {phrase}"
+    start = phrase.lower()
+    is_vowel = start[0] in "aeiou" and not start.startswith(("uni", "ute", "eu", "uri", "usb"))
+    return f"{'an' if is_vowel else 'a'} {phrase}"
+
+
+def is_person(name: str) -> bool:
+    return name.split()[-1] in _PEOPLE
+
+
+def opens_context(word: str) -> bool:
+    """Whether it may follow a name and leave it whole: not "room" after "bed"."""
+    return word in _OPENERS or _is_participle(word)
+
+
+def whole_phrases(words: Sequence[str], is_finished: bool) -> int:
+    """How many of the words make whole phrases.
+
+    Unless the text `is_finished`, its last phrase is taken to lack its noun.
+    """
+    end = len(words)
+    if is_finished and end and words[-1] in _LAST_WORDS:
+        return end
+    while not is_finished and end and words[end - 1] not in FUNCTION_WORDS:
+        end -= 1
+    while end and _dangles(words[end - 1], is_cut=end < len(words)):
+        end -= 1
+    return end
+
+
+def _dangles(word: str, is_cut: bool) -> bool:
+    if word in FUNCTION_WORDS or word in _DANGLING:
+        return True
+    return is_cut and (word in _PLACES or _is_participle(word))
+
+
+def _is_participle(word: str) -> bool:
+    return word.endswith(("ing", "ed")) and word not in _NOT_VERBS
