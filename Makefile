@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOC := .tools/protoc/bin/python -m grpc_tools.protoc -I protos
 PROTOS := $(wildcard protos/lookhere/v1/*.proto)
 
-.PHONY: demo test lint benchmark stubs check-protos
+.PHONY: demo test lint benchmark stubs check-protos label-studio
 
 demo: .venv/.installed
 	$(BIN)/lookhere demo
@@ -31,6 +31,14 @@ check-protos: .tools/protoc/.installed
 	rm -rf .tools/stubs && mkdir .tools/stubs
 	$(PROTOC) --python_out=.tools/stubs --pyi_out=.tools/stubs --grpc_python_out=.tools/stubs $(PROTOS)
 	diff -r -x __init__.py -x __pycache__ .tools/stubs/lookhere/v1 src/lookhere/v1
+
+# For its tests. It pins many packages, so it gets a place of its own.
+label-studio: .tools/label-studio/.installed
+
+.tools/label-studio/.installed:
+	$(PYTHON) -m venv .tools/label-studio
+	.tools/label-studio/bin/pip install --quiet --no-compile label-studio==1.23.2
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

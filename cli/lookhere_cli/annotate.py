@@ -2,12 +2,30 @@
 
 import argparse
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from lookhere_cli import bulk, steering
+from lookhere_cli import bulk, export, steering
+
+if TYPE_CHECKING:
+    from lookhere.datasets import Dataset, Sample
+    from lookhere_eval.jobs.annotate import Annotator
+
+
+def add_out(parser: argparse.ArgumentParser) -> None:
+    def lines_file(text: str) -> Path:
+        # A file that was begun under such a name still resumes.
+        is_begun = Path(f"{text}.manifest.json").exists()
+        if export.promises_another(path := Path(text), (".jsonl", ".ndjson")) and not is_begun:
+            raise argparse.ArgumentTypeError(
+                f"this writes JSON lines, not {path.suffix}; use .jsonl, then `lookhere export`"
+            )
+        return path
+
+    parser.add_argument("--out", metavar="FILE.jsonl", type=lines_file, required=True)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", metavar="FILE.jsonl", type=Path, required=True)
+    add_out(parser)
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--questions", action="store_true", help="a line per question, not per box")
     kind.add_argument("--masks", action="store_true", help="point with segmentations, not boxes")
@@ -19,11 +37,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from lookhere_eval.jobs.annotate import Options, annotate, plan
+    from lookhere_eval.jobs.annotate import Options, plan
 
     like, dataset = steering.template(arguments), bulk.dataset(arguments)
     options = Options(like, arguments.questions, arguments.masks, arguments.level, arguments.limit)
-    annotator, samples = plan(dataset, arguments.out, options)
+    return write(arguments, dataset, *plan(dataset, arguments.out, options))
+
+
+def write(
+    arguments: argparse.Namespace,
+    dataset: "Dataset",
+    annotator: "Annotator",
+    samples: list["Sample"],
+) -> int:
+    from lookhere_eval.jobs.annotate import annotate
+
     with bulk.connections(arguments, vqa=annotator.unit == "questions") as (addresses, spread):
         count = annotate(annotator, dataset, samples, arguments.out, addresses, spread)
     earlier = f" ({count.earlier} lines were already there)" if count.earlier else ""

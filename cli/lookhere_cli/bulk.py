@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from lookhere_eval.jobs.fan_out import Spread
 
 _FILES = {
-    "instances": "COCO boxes, or a table of regions",
+    "instances": "a file of regions, or a folder or pattern of them",
     "captions": "COCO captions",
     "questions": "VQA questions, or a table of them",
     "answers": "VQA annotations",
@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DATA",
         nargs="?",
         type=Path,
-        help="a folder, a CSV or JSONL table, or COCO JSON",
+        help="a folder, a table, COCO JSON or data.yaml",
     )
     data.add_argument("--split", metavar="NAME", help="such as val2014, if DATA holds several")
     data.add_argument("--limit", type=whole(1), metavar="IMAGES", help="only the first images")

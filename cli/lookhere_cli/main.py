@@ -13,10 +13,12 @@ from lookhere.errors import InvalidInput, LookhereError
 from lookhere_cli import (
     annotate,
     ask,
+    audit,
     caption,
     check,
     demo,
     evaluate,
+    export,
     health,
     logs,
     package,
@@ -25,7 +27,10 @@ from lookhere_cli import (
     train,
 )
 
-_COMMANDS = (demo, caption, ask, annotate, evaluate, report, serve, train, package, health, check)
+_COMMANDS = (
+    *(demo, caption, ask, annotate, audit, export, evaluate, report),
+    *(serve, train, package, health, check),
+)
 _EXTRAS = {"timm": "train", "model_archiver": "torchserve"}
 
 

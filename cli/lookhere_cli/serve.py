@@ -28,6 +28,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_setting(parser, "--log-format", "json or text", "json", type=one_of(logs.FORMATS))
     add_setting(parser, "--tls-cert", "serve TLS with this PEM chain", type=Path, metavar="FILE")
     add_setting(parser, "--tls-key", "and this private key", type=Path, metavar="FILE")
+    add_setting(parser, "--label-studio-url", "web: be this Label Studio's backend", metavar="URL")
+    add_setting(parser, "--label-studio-token", "and fetch its images with this access token")
     backends.add_arguments(parser)
     # For `serve vqa`, --model is the VQA model, so the captioner's variable must not fill it in.
     parser.set_defaults(model=None)
@@ -71,9 +73,13 @@ def _serve_model(arguments: argparse.Namespace, port: int, access: "Access") -> 
 
 
 def _serve_web(arguments: argparse.Namespace, port: int, access: "Access") -> None:
+    from lookhere.channels import checked_token
     from lookhere_services.web.app import create_app
+    from lookhere_services.web.label_studio import LabelStudio
     from lookhere_services.web.server import serve
 
+    url = arguments.label_studio_url
+    studio = LabelStudio(url, checked_token(arguments.label_studio_token)) if url else None
     with backends.addresses(arguments, backends.CAPTIONER, backends.VQA) as at:
         app = create_app(
             at[backends.CAPTIONER],
@@ -81,5 +87,6 @@ def _serve_web(arguments: argparse.Namespace, port: int, access: "Access") -> No
             access,
             arguments.max_queue,
             arguments.no_store,
+            studio,
         )
         serve(app, arguments.host, port, access, lambda url: logger.info("web ready at %s", url))

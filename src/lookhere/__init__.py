@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from lookhere.arrays import Regions
     from lookhere.backends import Answerer, Captioner
     from lookhere.client import AsyncClient, Client
     from lookhere.errors import (
@@ -41,15 +42,15 @@ __all__ = [
     "Alternative", "Answer", "Answerer", "AsyncClient", "AttentionMap", "Box", "Caption",
     "Captioner", "Client", "Decoding", "FocusedAnswer", "ImageKey", "ImageNotCached",
     "InvalidInput", "LimitExceeded", "LookhereError", "Mask", "ModelInfo", "Overloaded", "Point",
-    "Policy", "Query", "Receipt", "Region", "RemoteAnswerer", "RemoteCaptioner", "Reply",
-    "Span", "Steering", "Target", "TextScore", "Unauthenticated", "Unavailable", "WholeImage",
-    "WordAttention", "load_image",
+    "Policy", "Query", "Receipt", "Region", "Regions", "RemoteAnswerer", "RemoteCaptioner",
+    "Reply", "Span", "Steering", "Target", "TextScore", "Unauthenticated", "Unavailable",
+    "WholeImage", "WordAttention", "load_image",
 ]  # fmt: skip
 
 # Lightest first. Loading on use keeps NumPy and gRPC out of `lookhere --help`.
 _MODULES = (
-    "errors", "policies", "images", "regions", "queries", "results", "targets", "backends",
-    "remote", "client",
+    "errors", "policies", "images", "regions", "queries", "results", "targets", "arrays",
+    "backends", "remote", "client",
 )  # fmt: skip
 
 

@@ -13,6 +13,8 @@ from lookhere.errors import InvalidInput
 from lookhere.limits import MAX_MESSAGE_BYTES
 from lookhere.wire.status import error_of
 
+# The standard health check and its "serving" reply, as bytes, to spare the client a package.
+HEALTH_CHECK, SERVING = "/grpc.health.v1.Health/Check", b"\x08\x01"
 PING_MILLISECONDS = 20_000
 _OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),

@@ -2,23 +2,33 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self, TypeVar
 
 import grpc
 
-from lookhere.channels import Endpoint, Tls
-from lookhere.errors import InvalidInput
+from lookhere.calls import Parts, Targets, target_parts
+from lookhere.channels import HEALTH_CHECK, SERVING, Endpoint, Tls
+from lookhere.errors import InvalidInput, Unavailable
 from lookhere.geometry import focus_box
 from lookhere.images import ImageSource, image_payload
-from lookhere.queries import Query
-from lookhere.regions import Region
+from lookhere.queries import Query, as_questions
 from lookhere.remote import DEFAULT_TIMEOUT, RemoteAnswerer, RemoteCaptioner
-from lookhere.results import DEFAULT_LEVEL, Answer, Caption, FocusedAnswer, Reply, TextScore
-from lookhere.targets import Target, as_targets, needs_of
-from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2_grpc
+from lookhere.results import (
+    DEFAULT_LEVEL,
+    Answer,
+    Caption,
+    FocusedAnswer,
+    ModelInfo,
+    Reply,
+    TextScore,
+)
+from lookhere.targets import Target, needs_of
+from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import vqa as vqa_wire
+from lookhere.wire.common import info_from
 
 Service = TypeVar("Service")
 
@@ -26,7 +36,7 @@ Service = TypeVar("Service")
 class Client:
     """Talks to a captioner, a VQA service or both, each at `host:port`. Safe between threads.
 
-    An image is a path, a file's bytes, a Pillow image, or an earlier reply's `receipt.image_key`.
+    An image is a path, bytes, a file, a Pillow image, an array, or a reply's `receipt.image_key`.
     `bulk` calls wait behind interactive ones; `no_store` keeps images out of every cache.
     `tls` is True, or the PEM file of the authority to trust.
     """
@@ -47,16 +57,14 @@ class Client:
         self._captioner = RemoteCaptioner(captioner, **options) if captioner else None
         self._vqa = RemoteAnswerer(vqa, **options) if vqa else None
 
-    def caption(
-        self, image: ImageSource, targets: Sequence[Target | Region] = ()
-    ) -> Reply[Caption]:
+    def caption(self, image: ImageSource, targets: Targets = ()) -> Reply[Caption]:
         """One caption for each target; with none, the unforced caption."""
         return _required("captioner", self._captioner).caption(image, targets)
 
     def score(
         self,
         image: ImageSource,
-        targets: Sequence[Target | Region],
+        targets: Targets,
         texts: Sequence[str],
         *,
         names: bool = False,
@@ -80,6 +88,16 @@ class Client:
         payload = image_payload(image)
         answer = self.answer(payload, [question])[0]
         return focused(answer, level, self.caption(payload, [steered_by(answer, level, like)]))
+
+    def info(self) -> dict[str, ModelInfo]:
+        """The model behind each of its services, under "captioner" and "vqa"."""
+        services = {"captioner": self._captioner, "vqa": self._vqa}
+        return {name: service.info() for name, service in services.items() if service}
+
+    def health(self) -> dict[str, bool]:
+        """Whether each of its services is ready. One that cannot be reached is not."""
+        services = {"captioner": self._captioner, "vqa": self._vqa}
+        return {name: service.is_ready() for name, service in services.items() if service}
 
     def close(self) -> None:
         for service in (self._captioner, self._vqa):
@@ -114,35 +132,37 @@ class AsyncClient:
         self._flags = bulk, no_store
         self._abilities: frozenset[str] = frozenset()  # those that the captioner is known to have
 
-    async def caption(
-        self, image: ImageSource, targets: Sequence[Target | Region] = ()
-    ) -> Reply[Caption]:
+    async def caption(self, image: ImageSource, targets: Targets = ()) -> Reply[Caption]:
         method = caption_pb2_grpc.CaptionServiceStub(self._channel("captioner")).Caption
-        targets = as_targets(targets)
-        await self._require(needs_of(targets))
-        payload = await asyncio.to_thread(image_payload, image)
-        request = caption_wire.request_to(payload, targets, *self._flags)
-        return caption_wire.reply_from(await self._call("captioner", method, request))
+        parts = await asyncio.to_thread(lambda: target_parts(image_payload(image), targets))
+        await self._require(needs_of(each for part in parts.requests for each in part))
+        requests = (caption_wire.request_to(parts.image, p, *self._flags) for p in parts.requests)
+        replies = [await self._call("captioner", method, request) for request in requests]
+        return parts.joined(list(map(caption_wire.reply_from, replies)))
 
     async def score(
         self,
         image: ImageSource,
-        targets: Sequence[Target | Region],
+        targets: Targets,
         texts: Sequence[str],
         *,
         names: bool = False,
     ) -> Reply[tuple[TextScore, ...]]:
         method = caption_pb2_grpc.CaptionServiceStub(self._channel("captioner")).Score
         await self._require({"texts": "score"})
-        payload = await asyncio.to_thread(image_payload, image)
-        request = caption_wire.score_request_to(payload, targets, texts, names, *self._flags)
-        return caption_wire.scores_from(await self._call("captioner", method, request))
+        parts = await asyncio.to_thread(lambda: target_parts(image_payload(image), targets))
+        rest = texts, names, *self._flags
+        requests = (caption_wire.score_request_to(parts.image, p, *rest) for p in parts.requests)
+        replies = [await self._call("captioner", method, request) for request in requests]
+        return parts.joined(list(map(caption_wire.scores_from, replies)))
 
     async def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
         method = vqa_pb2_grpc.VqaServiceStub(self._channel("vqa")).Answer
         payload = await asyncio.to_thread(image_payload, image)
-        request = vqa_wire.request_to(payload, questions, *self._flags)
-        return vqa_wire.reply_from(await self._call("vqa", method, request))
+        parts = Parts(payload, as_questions(questions), "questions")
+        requests = (vqa_wire.request_to(payload, p, *self._flags) for p in parts.requests or [[]])
+        replies = [await self._call("vqa", method, request) for request in requests]
+        return parts.joined(list(map(vqa_wire.reply_from, replies)))
 
     async def ask(
         self,
@@ -157,6 +177,17 @@ class AsyncClient:
         return focused(
             answer, level, await self.caption(payload, [steered_by(answer, level, like)])
         )
+
+    async def info(self) -> dict[str, ModelInfo]:
+        return {name: await self._info(name) for name in self._endpoints}
+
+    async def health(self) -> dict[str, bool]:
+        ready = dict.fromkeys(self._endpoints, False)
+        for name in ready:
+            with suppress(Unavailable):
+                method = self._channel(name).unary_unary(HEALTH_CHECK)
+                ready[name] = await self._call(name, method, b"") == SERVING
+        return ready
 
     async def close(self) -> None:
         while self._channels:
@@ -174,13 +205,17 @@ class AsyncClient:
             self._channels[name] = _required(name, self._endpoints.get(name)).open(grpc.aio)
         return self._channels[name]
 
+    async def _info(self, name: str) -> ModelInfo:
+        if name == "vqa":
+            method = vqa_pb2_grpc.VqaServiceStub(self._channel(name)).GetVqaInfo
+            return info_from((await self._call(name, method, vqa_pb2.GetVqaInfoRequest())).model)
+        method = caption_pb2_grpc.CaptionServiceStub(self._channel(name)).GetCaptionInfo
+        request = caption_pb2.GetCaptionInfoRequest(all_policies=True)
+        return caption_wire.info_from(await self._call(name, method, request))
+
     async def _require(self, needs: dict[str, str]) -> None:
         if not self._abilities.issuperset(needs.values()):
-            method = caption_pb2_grpc.CaptionServiceStub(self._channel("captioner")).GetCaptionInfo
-            described = await self._call(
-                "captioner", method, caption_pb2.GetCaptionInfoRequest(all_policies=True)
-            )
-            info = caption_wire.info_from(described)
+            info = await self._info("captioner")
             self._abilities = frozenset(info.abilities)
             info.require(needs)
 

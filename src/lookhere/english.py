@@ -1,4 +1,4 @@
-"""The little grammar that building a caption on a name takes. It holds no names of things."""
+"""The little grammar that building a caption on a name takes. It picks no name for a thing."""
 
 from collections.abc import Sequence
 
@@ -15,6 +15,7 @@ COLOURS = (
     *("gray", "silver", "gold", "black and white"),
 )
 MATERIALS = ("wooden", "metal", "glass", "plastic", "leather", "paper", "brick", "stone", "wicker")
+KINDS_OF_PERSON = ("man", "woman", "boy", "girl", "child", "baby")
 # A colour before one of these would describe skin, not clothes.
 _PEOPLE = _word_set("""
     adult baby boy bride chef child children couple family female gentleman girl groom guy human
@@ -37,7 +38,6 @@ _DANGLING = _word_set("""
     next close full one two three several many some other another each very sits stands lies rests
     holds shows made worn seen shown taken , - '
 """)
-_PLACES = _word_set("front top middle side back end edge bottom corner couple group pair lot bunch")
 _NOT_VERBS = _word_set("""
     awning building ceiling clothing dressing evening frosting icing king morning painting pudding
     railing ring spring string swing thing topping wedding wing bed red shed sled seed speed
@@ -77,13 +77,14 @@ def whole_phrases(words: Sequence[str], is_finished: bool) -> int:
         end -= 1
     while end and _dangles(words[end - 1], is_cut=end < len(words)):
         end -= 1
+    # "In the shape" and "on top" say nothing without the "of" that followed.
+    if end < len(words) and words[end] == "of":
+        return whole_phrases(words[:end], is_finished=False) or end
     return end
 
 
 def _dangles(word: str, is_cut: bool) -> bool:
-    if word in FUNCTION_WORDS or word in _DANGLING:
-        return True
-    return is_cut and (word in _PLACES or _is_participle(word))
+    return word in FUNCTION_WORDS or word in _DANGLING or (is_cut and _is_participle(word))
 
 
 def _is_participle(word: str) -> bool:

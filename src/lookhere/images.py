@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
@@ -56,7 +57,15 @@ class ImageKey:
         return cls(hashlib.sha256(data).hexdigest())
 
 
-ImageSource = bytes | str | os.PathLike[str] | Image.Image | ImageKey
+class _Readable(Protocol):
+    def read(self) -> bytes: ...
+
+
+class _Array(Protocol):
+    def __array__(self) -> Any: ...
+
+
+ImageSource = bytes | str | os.PathLike[str] | Image.Image | ImageKey | _Readable | _Array
 
 
 def image_payload(source: ImageSource) -> bytes | ImageKey:
@@ -65,7 +74,61 @@ def image_payload(source: ImageSource) -> bytes | ImageKey:
         return source
     if isinstance(source, Image.Image):
         return encode_png(_to_rgb(_upright(source)))
-    return read_image_file(Path(source))
+    if isinstance(source, str | os.PathLike):
+        return read_image_file(Path(source))
+    if isinstance(source, bytearray | memoryview):
+        return bytes(source)
+    if hasattr(source, "read"):
+        return _file_bytes(source)
+    if hasattr(source, "__array__"):
+        return encode_png(_to_rgb(_array_image(as_array(source))))
+    kinds = "a path, bytes, a file, a Pillow image or an array"
+    raise InvalidInput("image", f"a {type(source).__name__} is not {kinds}")
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Also of a tensor that is on a GPU, needs gradients, or has a type that NumPy lacks."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if values.is_floating_point() else values
+    try:
+        return np.asarray(values)
+    except ValueError as error:
+        raise InvalidInput("array", "has rows of different lengths") from error
+
+
+def _file_bytes(file: Any) -> bytes:
+    if isinstance(file, io.TextIOBase):
+        raise InvalidInput("image", 'the file is open as text; open it with "rb"')
+    # As Pillow does, so that a buffer that was just written, or used before, is read whole.
+    if hasattr(file, "seekable") and file.seekable():
+        file.seek(0)
+    return bytes(file.read())
+
+
+def _array_image(pixels: np.ndarray) -> Image.Image:
+    """Grey, RGB or RGBA; channels last or first; 8 or 16 bits, or floats from 0 to 1 or 255."""
+    pixels = pixels[0] if pixels.ndim == 4 and len(pixels) == 1 else pixels
+    pixels = pixels[..., None] if pixels.ndim == 2 else pixels
+    if pixels.ndim == 3 and pixels.shape[2] not in (1, 3, 4):
+        pixels = np.moveaxis(pixels, 0, 2)
+    if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
+        raise InvalidInput("image", "must be one picture with 1, 3 or 4 channels, first or last")
+    if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
+        raise LimitExceeded("image", f"has more than the limit of {MAX_PIXELS:,} pixels")
+    if pixels.dtype.kind not in "biuf":
+        raise InvalidInput("image", f"holds {pixels.dtype}, not numbers")
+    if pixels.dtype != np.uint8:
+        low, high = float(pixels.min()), float(pixels.max())
+        # Resizing takes floats a little past their range.
+        is_unit = pixels.dtype.kind in "bf" and high <= 1.2
+        white = 1 if is_unit else 65535 if pixels.dtype == np.uint16 and high > 255 else 255
+        if not (-0.2 * (1 if high < 10 else white) <= low and high <= 1.2 * white):
+            raise InvalidInput(
+                "image", f"has values from {low:g} to {high:g}; undo any normalisation first"
+            )
+        pixels = np.rint(pixels * (255 / white)).clip(0, 255).astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
 
 
 def read_image_file(path: Path) -> bytes:

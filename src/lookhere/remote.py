@@ -5,12 +5,13 @@ from typing import Any, Self
 
 import grpc
 
-from lookhere.channels import Endpoint, Tls
+from lookhere.calls import Parts, Targets, target_parts
+from lookhere.channels import HEALTH_CHECK, SERVING, Endpoint, Tls
+from lookhere.errors import Unavailable
 from lookhere.images import ImageSource, image_payload
-from lookhere.queries import Query
-from lookhere.regions import Region
+from lookhere.queries import Query, as_questions
 from lookhere.results import Answer, Caption, ModelInfo, Reply, TextScore
-from lookhere.targets import Target, as_targets, needs_of
+from lookhere.targets import needs_of
 from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import vqa as vqa_wire
@@ -38,6 +39,15 @@ class _Remote:
         self._timeout = timeout
         self._flags = bulk, no_store
         self._channel = self._endpoint.open()
+
+    def is_ready(self) -> bool:
+        """By gRPC's standard health check."""
+        try:
+            return bool(
+                self._call(self._channel.unary_unary(HEALTH_CHECK), b"", _INFO_TIMEOUT) == SERVING
+            )
+        except Unavailable:
+            return False
 
     def close(self) -> None:
         self._channel.close()
@@ -67,26 +77,21 @@ class RemoteCaptioner(_Remote):
         request = caption_pb2.GetCaptionInfoRequest(all_policies=True)
         return caption_wire.info_from(self._call(self._stub.GetCaptionInfo, request, _INFO_TIMEOUT))
 
-    def caption(
-        self, image: ImageSource, targets: Sequence[Target | Region] = ()
-    ) -> Reply[Caption]:
-        targets = as_targets(targets)
-        self._require(needs_of(targets))
-        request = caption_wire.request_to(image_payload(image), targets, *self._flags)
-        return caption_wire.reply_from(self._call(self._stub.Caption, request))
+    def caption(self, image: ImageSource, targets: Targets = ()) -> Reply[Caption]:
+        parts = target_parts(image_payload(image), targets)
+        self._require(needs_of(each for part in parts.requests for each in part))
+        requests = (caption_wire.request_to(parts.image, p, *self._flags) for p in parts.requests)
+        replies = (self._call(self._stub.Caption, request) for request in requests)
+        return parts.joined(list(map(caption_wire.reply_from, replies)))
 
     def score(
-        self,
-        image: ImageSource,
-        targets: Sequence[Target | Region],
-        texts: Sequence[str],
-        *,
-        names: bool = False,
+        self, image: ImageSource, targets: Targets, texts: Sequence[str], *, names: bool = False
     ) -> Reply[tuple[TextScore, ...]]:
         self._require({"texts": "score"})
-        payload = image_payload(image)
-        request = caption_wire.score_request_to(payload, targets, texts, names, *self._flags)
-        return caption_wire.scores_from(self._call(self._stub.Score, request))
+        parts, rest = target_parts(image_payload(image), targets), (texts, names, *self._flags)
+        requests = (caption_wire.score_request_to(parts.image, p, *rest) for p in parts.requests)
+        replies = (self._call(self._stub.Score, request) for request in requests)
+        return parts.joined(list(map(caption_wire.scores_from, replies)))
 
     def nearest_words(self, words: Sequence[str], count: int = 4) -> dict[str, list[str]]:
         request = caption_pb2.ListNearestWordsRequest(words=words, count=count)
@@ -111,5 +116,8 @@ class RemoteAnswerer(_Remote):
         return info_from(self._call(self._stub.GetVqaInfo, request, _INFO_TIMEOUT).model)
 
     def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
-        request = vqa_wire.request_to(image_payload(image), questions, *self._flags)
-        return vqa_wire.reply_from(self._call(self._stub.Answer, request))
+        parts = Parts(image_payload(image), as_questions(questions), "questions")
+        asked = parts.requests or [[]]  # the service says what is wrong with none
+        requests = (vqa_wire.request_to(parts.image, part, *self._flags) for part in asked)
+        replies = (self._call(self._stub.Answer, request) for request in requests)
+        return parts.joined(list(map(vqa_wire.reply_from, replies)))

@@ -1,7 +1,7 @@
 """Pictures of where a model looked."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,6 +65,18 @@ def picture(
         draw.rectangle(
             (x, y, x + width, y + height), outline=COLOURS[index % len(COLOURS)], width=3
         )
+    return shown
+
+
+def numbered(image: Image.Image, boxes: Mapping[int, Box], frame: Size) -> Image.Image:
+    """Each box outlined, with its number in its corner."""
+    shown = picture(image, None, list(boxes.values()), frame=frame, side=640)
+    draw, font, scale = ImageDraw.Draw(shown), ImageFont.load_default(16), 640 / max(frame)
+    for index, (number, box) in enumerate(boxes.items()):
+        corner = box.x * scale + 3, box.y * scale
+        left, top, right, bottom = draw.textbbox(corner, str(number), font)
+        draw.rectangle((left - 3, top - 3, right + 3, bottom + 3), COLOURS[index % len(COLOURS)])
+        draw.text(corner, str(number), "black", font)
     return shown
 
 

@@ -1,8 +1,11 @@
 """What backends return."""
 
+import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
+
+import numpy as np
 
 from lookhere.errors import InvalidInput
 from lookhere.images import ImageKey
@@ -147,6 +150,31 @@ class Reply(Generic[Result]):
 
     def __iter__(self) -> Iterator[Result]:
         return (self[index] for index in range(len(self)))
+
+    def add_to(self, detections: Any) -> Any:
+        """A copy of supervision's `Detections` with `name`, `name_confidence` and `caption`."""
+        if len(detections) != len(self):
+            raise InvalidInput(
+                "detections", f"there are {len(detections)}, for {len(self)} results"
+            )
+        captions = [each if isinstance(each, Caption) else Caption("", 0) for each in self.results]
+        added = copy.copy(detections)
+        added.data = detections.data | {
+            "name": np.array([each.name for each in captions], str),
+            "name_confidence": np.array([each.name_confidence for each in captions], float),
+            "caption": np.array([each.text for each in captions], str),
+        }
+        return added
+
+    def remember(self, image: bytes, items: Sequence[Any]) -> None:
+        """What it is a reply to, for a notebook to draw."""
+        vars(self)["_asked"] = image, items
+
+    def _repr_html_(self) -> str:
+        from lookhere.inline import as_html
+
+        image, items = vars(self).get("_asked", (None, ()))
+        return as_html(self.results, self.receipt.image_size, image, items)
 
 
 @dataclass(frozen=True)

@@ -44,11 +44,17 @@ def test_the_wheel_holds_every_file_of_the_four_packages(wheel):
 def test_the_client_alone_works_on_the_lowest_declared_versions(
     wheel, tmp_path, address, captioner, answerer
 ):
-    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"][:4]
+    whole, light = (
+        tomllib.loads((f / "pyproject.toml").read_text())["project"]
+        for f in (ROOT, ROOT / "client")
+    )
+    needed = light["dependencies"]
+    assert (needed, light["version"]) == (whole["dependencies"][:4], whole["version"])
     subprocess.run([sys.executable, "-m", "venv", tmp_path], check=True)
     python, lowest = tmp_path / "bin" / "python", [each.replace(">=", "==") for each in needed]
     subprocess.run([python, "-m", "pip", "install", "-q", *lowest], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", wheel], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", ROOT / "client"], check=True)
+    subprocess.run([python, "-m", "pip", "check"], check=True)
     (tmp_path / "a.png").write_bytes(png())
     printed = subprocess.check_output([python, "-c", CLIENT, address], cwd=tmp_path, text=True)
     caption, answer = (
@@ -56,6 +62,8 @@ def test_the_client_alone_works_on_the_lowest_declared_versions(
         answerer.answer(png(), "what")[0].text,
     )
     assert printed.splitlines() == [caption, answer]
+    subprocess.run([python, "-m", "pip", "uninstall", "-qy", "lookhere-client"], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", "--no-deps", wheel], check=True)
     command = [
         tmp_path / "bin" / "lookhere",
         "caption",

@@ -16,7 +16,7 @@ from lookhere_services.decoding.rows import Row, Step
 from lookhere_services.decoding.search import decode
 from lookhere_services.decoding.vocabulary import Vocabulary
 
-LISTING = "[END] a on cat chair chairs floor rug kitten an holding red next to [PAD]"
+LISTING = "[END] a on cat chair chairs floor rug kitten an holding red next to of [PAD]"
 WORDS = LISTING.split()
 _tokenizer = Tokenizer(models.WordLevel({word: at for at, word in enumerate(WORDS)}, "[PAD]"))
 _tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -114,6 +114,7 @@ def test_each_beam_turns_to_the_next_map_when_it_has_said_its_own_words():
         ("a chair holding a chairs", "a chair"),
         ("a cat on a rug rug", "a cat on a rug"),
         ("a cat on a rug?", "a cat on a rug"),
+        ("a cat on a chair next to a rug of a cat", "a cat on a chair"),
         ("a cat on an an an", "a cat"),
         ("a cat on a an rug", "a cat"),
         ("a cat on a rug on a floor?", "a cat on a rug"),

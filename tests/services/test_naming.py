@@ -172,6 +172,21 @@ def test_labels_pick_the_best_and_a_bad_one_fails_its_target(client, at):
     assert max(asyncio.run(scores())[0], key=lambda each: each.log_probability).text == "dog"
 
 
+def test_a_targets_label_scores_do_not_depend_on_the_other_targets(naming):
+    targets = [Target(region, labels=["dog", "hot dog", "person"]) for region in (DOG, SMALL)]
+    together, alone = naming.caption(png(1), targets)[0], naming.caption(png(1), targets[:1])[0]
+    assert [e.confidence for e in together.label_scores] == pytest.approx(
+        [e.confidence for e in alone.label_scores], rel=1e-3
+    )
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8"])
+def test_one_adapter_serves_every_precision(teachable, adapter, precision):
+    rough = load_captioner(teachable, "cpu", precision, adapter)
+    [caption] = rough.caption(png(1), [Target(DOG, labels=["dog", "cat"], return_attention=True)])
+    assert (caption.name, caption.label) == ("dog", "dog")
+
+
 def test_a_client_refuses_what_its_server_does_not_list(address):
     with Client(address) as plain, pytest.raises(InvalidInput, match=r"in_order: .* 'in-order'"):
         plain.caption(png(), [Target([DOG, CAT], in_order=True)])

@@ -64,14 +64,14 @@ class Running:
             self._seen.update(self.process.children(recursive=True))
         return [each for each in self._seen if _is_alive(each)]
 
-    def wait_for(self, condition, what):
+    def wait_for(self, condition, what, seconds=120):
         def check():
             ended = self.process.poll() is not None
             result = condition()
             assert result or not ended, self.log.read_text()
             return result
 
-        return wait_until(check, what)
+        return wait_until(check, what, seconds)
 
     def finish(self, expect=0):
         self.descendants()

@@ -14,8 +14,9 @@ from lookhere.datasets.coco import segmentation_mask
 from lookhere.datasets.samples import id_text
 from lookhere.errors import InvalidInput
 from lookhere.formats import line_fields
+from lookhere.geometry import bounds
 from lookhere.queries import Query
-from lookhere.regions import Region, Size
+from lookhere.regions import Box, Mask, Region, Size
 from lookhere.results import DEFAULT_LEVEL, Caption, ModelInfo
 from lookhere.targets import Decoding, Steering, Target
 from lookhere_eval.jobs import resuming
@@ -27,6 +28,7 @@ from lookhere_eval.journal import Journal, Manifest, Record, read_lines
 logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_LABELS_IN_AN_AUDIT = 3
 
 Unit = Literal["regions", "questions", "images"]
 
@@ -65,10 +67,15 @@ class Annotator:
     level: str = DEFAULT_LEVEL
     repeats_input: bool = True  # lines have the file, box and category that came in
     folder: Path | None = None  # what `file` is relative to; unset, it is the bare name
+    outlines: bool = False  # lines have the segmentation, as no COCO file holds it
+    audits: bool = False  # lines say how likely their own category is
 
     def settings(self) -> dict[str, Any]:
         return {
-            **{name: getattr(self, name) for name in ("unit", "masks", "level", "repeats_input")},
+            **{
+                name: getattr(self, name)
+                for name in ("unit", "masks", "level", "repeats_input", "audits")
+            },
             **{name: getattr(self.like, name) for name in _TARGET_SETTINGS},
             "steering": asdict(self.like.steering),
             "decoding": asdict(self.like.decoding),
@@ -90,6 +97,8 @@ class Annotator:
         self, sample: Sample, image: bytes, size: Size, client: BulkClient
     ) -> list[Record]:
         lines = self._started(sample)
+        for line in lines if self.repeats_input else ():
+            line |= {"image_width": size[0], "image_height": size[1]}
         unforced = Target(decoding=self.like.decoding)
         if self.unit == "images":
             return [lines[0] | line_fields(client.caption(image, [unforced]).results[0])]
@@ -106,6 +115,8 @@ class Annotator:
                 if "note" in line and "note" in described:
                     described["note"] = f"{line['note']}; {described['note']}"
                 line |= described
+                if self.audits and isinstance(result, Caption):
+                    line |= _verdict(line, result)
                 if isinstance(result, Caption) and isinstance(plain, Caption):
                     line["same_as_unforced"] = result.text == plain.text
         return lines
@@ -117,17 +128,23 @@ class Annotator:
         file = sample.path.name
         if self.folder and (path := Path(os.path.abspath(sample.path))).is_relative_to(self.folder):
             file = path.relative_to(self.folder).as_posix()
-        if self.unit != "regions":
+        if self.unit == "questions":
+            asked = zip(lines, sample.questions, strict=True)
+            return [line | {"file": file, "question": each.text} for line, each in asked]
+        if self.unit == "images":
             return [line | {"file": file} for line in lines]
-        return [
-            line
-            | {
-                "file": file,
-                "bbox": _as_json(each.given_bbox or each.bbox),
-                "category": each.category,
-            }
-            for line, each in zip(lines, sample.annotations, strict=True)
-        ]
+        pairs = zip(lines, sample.annotations, strict=True)
+        return [line | {"file": file} | self._as_it_came(each) for line, each in pairs]
+
+    def _as_it_came(self, annotation: Annotation) -> Record:
+        box = _as_json(annotation.given_bbox or annotation.bbox)
+        optional = {
+            "is_crowd": annotation.is_crowd,
+            "segmentation": self.outlines and _as_json(annotation.segmentation),
+            "columns": {str(key): _as_json(value) for key, value in annotation.extra.items()},
+        }
+        stated = {key: value for key, value in optional.items() if value}
+        return {"bbox": box, "category": annotation.category, **stated}
 
     def _regions(
         self, lines: list[Record], annotations: Sequence[Annotation], size: Size
@@ -150,6 +167,9 @@ class Annotator:
                     line["note"] = "; ".join(notes)
             except InvalidInput as error:
                 line["error"] = str(error)
+        for line, region in pointed if self.repeats_input else ():
+            assert isinstance(region, Box | Mask)
+            line["xywh"] = [round(value, 3) for value in bounds(region, size).xywh]
         return pointed
 
     def _answers(
@@ -208,6 +228,7 @@ def _annotator(dataset: Dataset, options: Options, recorded: Mapping[str, Any]) 
         options.level or recorded.get("level", DEFAULT_LEVEL),
         recorded.get("repeats_input", True),
         Path(os.path.commonpath(list(folders))) if folders else None,
+        outlines=dataset.coco_file is None,
     )
 
 
@@ -246,7 +267,10 @@ def annotate(
         models = resuming.as_recorded(served, earlier)
         settings = annotator.settings()
         manifest = resuming.new_manifest(FORMAT_VERSION, settings, dataset, samples, models)
-        resuming.claim(journal, _manifest_path(out), manifest, earlier)
+        # For exports, and no part of what must stay the same on resuming.
+        coco = dataset.coco_file and os.path.abspath(dataset.coco_file)
+        manifest["source"] = {"images": annotator.folder and str(annotator.folder), "coco": coco}
+        resuming.claim(journal, manifest_path(out), manifest, earlier)
         failed, end = {}, 0
         for line, end in read_lines(out):  # noqa: B007 - the last offset is where to go on
             failed[_identity(line)] = "error" in line
@@ -285,22 +309,29 @@ def _for_models(annotator: Annotator, models: Mapping[str, ModelInfo]) -> Annota
     )
 
 
-def _manifest_path(out: Path) -> Path:
+def manifest_path(out: Path) -> Path:
     return out.with_name(f"{out.name}.manifest.json")
 
 
 def _earlier(out: Path) -> Manifest | None:
     if out.is_dir():
         raise InvalidInput("out", f"cannot write {out}: it is a folder")
-    return resuming.earlier_manifest("annotate", out, _manifest_path(out), FORMAT_VERSION)
+    return resuming.earlier_manifest("annotate", out, manifest_path(out), FORMAT_VERSION)
 
 
-def _as_json(bbox: Any) -> Any:
-    """None for a box that JSON cannot hold, such as one with NaN."""
-    with suppress(TypeError, ValueError):
-        json.dumps(bbox, allow_nan=False)
-        return bbox
+def _as_json(value: Any) -> Any:
+    """None for what JSON cannot hold, such as NaN."""
+    with suppress(TypeError, ValueError, RecursionError):
+        json.dumps(value, allow_nan=False)
+        return value
     return None
+
+
+def _verdict(line: Record, caption: Caption) -> Record:
+    own = [each.confidence for each in caption.label_scores if each.text == line["category"]]
+    # Significant digits, since the most doubtful labels are told apart far below 0.0001.
+    chance = {"category_probability": float(f"{own[0]:.3g}")} if own else {}
+    return {"label_scores": line["label_scores"][:_LABELS_IN_AN_AUDIT], **chance}
 
 
 def _identity(line: Record) -> tuple[str, str]:

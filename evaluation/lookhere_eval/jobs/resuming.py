@@ -32,7 +32,13 @@ Group = TypeVar("Group", Steering, Decoding)
 BEFORE_IT_EXISTED: dict[str, dict[str, Any]] = {
     "steering": {},
     "decoding": {},
-    "annotate": {"zoom": False, "distinct": False, "labels": [], "repeats_input": False},
+    "annotate": {
+        "zoom": False,
+        "distinct": False,
+        "labels": [],
+        "repeats_input": False,
+        "audits": False,
+    },
     "evaluate": {
         "baseline": None,
         "region_kinds": ["box"],

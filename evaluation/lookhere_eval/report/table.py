@@ -73,7 +73,7 @@ def as_csv(tables: Sequence[Table]) -> str:
             label = " / ".join(each.value for each in row[: table.labels])
             for column, each in zip(table.columns, row, strict=True):
                 if figure := each.figure:
-                    names = map(_inert, (table.title, label, column))
+                    names = map(inert, (table.title, label, column))
                     ends = figure.get("interval") or (None, None)
                     counts = figure["n"], figure["of"]
                     writer.writerow(
@@ -82,7 +82,7 @@ def as_csv(tables: Sequence[Table]) -> str:
     return text.getvalue()
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """A spreadsheet would run a category named =1+1."""
     return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") or text[:1] in tuple("\t\r") else text
 

@@ -7,12 +7,12 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from lookhere.calls import Targets, target_parts
 from lookhere.errors import InvalidInput, attempt
 from lookhere.images import ImageKey, ImageSource, image_payload
 from lookhere.queries import Query, as_questions
-from lookhere.regions import Region
 from lookhere.results import Answer, Caption, ModelInfo, Reply, TextScore
-from lookhere.targets import Target, as_targets, checked_texts
+from lookhere.targets import Target, checked_texts
 from lookhere_services.model import AnswerModel, CaptionModel
 from lookhere_services.serving.batcher import Batcher
 from lookhere_services.serving.cache import CacheOptions
@@ -33,22 +33,29 @@ class LocalCaptioner:
     def info(self) -> ModelInfo:
         return served_info(self.model)
 
-    def caption(
-        self, image: ImageSource, targets: Sequence[Target | Region] = ()
-    ) -> Reply[Caption]:
-        call, wanted = _call(image), as_targets(targets)
-        return run_here(Captioning, self.model, lambda role: role.caption(call, wanted))
+    def caption(self, image: ImageSource, targets: Targets = ()) -> Reply[Caption]:
+        return self._in_parts(image, targets, Captioning.caption)
 
     def score(
+        self, image: ImageSource, targets: Targets, texts: Sequence[str], *, names: bool = False
+    ) -> Reply[tuple[TextScore, ...]]:
+        checked = checked_texts("texts", texts)
+        return self._in_parts(image, targets, partial(Captioning.score, texts=checked, names=names))
+
+    def _in_parts(
         self,
         image: ImageSource,
-        targets: Sequence[Target | Region],
-        texts: Sequence[str],
-        *,
-        names: bool = False,
-    ) -> Reply[tuple[TextScore, ...]]:
-        asked = _call(image), as_targets(targets), checked_texts("texts", texts), names
-        return run_here(Captioning, self.model, lambda role: role.score(*asked))
+        targets: Targets,
+        work: Callable[[Captioning, Call, list[Target]], Awaitable[Reply[Result]]],
+    ) -> Reply[Result]:
+        """No message limits a local call, so all of its targets share one encoder pass."""
+        call = _call(image)
+        parts = target_parts(call.image, targets)
+        if not (wanted := [target for part in parts.requests for target in part]):
+            return parts.joined([])
+        return parts.joined(
+            [run_here(Captioning, self.model, lambda role: work(role, call, wanted))]
+        )
 
     def nearest_words(self, words: Sequence[str], count: int = 4) -> dict[str, list[str]]:
         return self.model.nearest_words(words, count)

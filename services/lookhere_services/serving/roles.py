@@ -10,16 +10,14 @@ from typing import Any
 from lookhere.errors import ImageNotCached, InvalidInput, attempt
 from lookhere.limits import LIMITS
 from lookhere.queries import Query
-from lookhere.results import Alternative, Answer, Caption, ModelInfo, Reply, TextScore
+from lookhere.results import Answer, Caption, ModelInfo, Reply, TextScore
 from lookhere.targets import Target
 from lookhere_services.model import AnswerModel, CaptionModel, Scoring
-from lookhere_services.serving import distinct, zoom
+from lookhere_services.serving import distinct, labels, zoom
 from lookhere_services.serving.batcher import Batcher, Stage, Ticket
 from lookhere_services.serving.cache import CacheOptions
 from lookhere_services.serving.engine import Call, Encoded, Engine
 
-# The share of a label's baseline that is taken off, so that common words do not win by habit.
-_COMMONNESS = 0.3
 _TEXTS_A_ROW = 4  # most texts are one token, which costs no step
 
 
@@ -48,12 +46,12 @@ class Captioning:
         whole, views = await self._views(call, given)
         results = await self._run(call, views, [view.target for view in views])
         wanted = [
-            Scoring(view.target, view.target.labels, names=True)
-            if isinstance(view.target, Target) and view.target.labels and isinstance(found, Caption)
-            else None
-            for view, found in zip(views, results, strict=True)
+            labels.scoring(target) if isinstance(target, Target) and target.labels else None
+            for target in (view.target for view in views)
         ]
-        results = list(map(_with_label, results, await self._run(call, views, wanted)))
+        for at, scores in enumerate(await self._run(call, views, wanted)):
+            if (asked := wanted[at]) and isinstance(results[at], Caption):
+                results[at] = labels.labelled(results[at], asked.target.labels, scores)
         captions = [view.presented(found) for view, found in zip(views, results, strict=True)]
         captions = await self._told_apart(call, views, captions)
         return self.engine.reply(call, whole, captions, "targets")
@@ -170,27 +168,3 @@ def _rows(item: Target | Scoring) -> int:
     if isinstance(item, Scoring):
         return math.ceil(len(item.texts) / _TEXTS_A_ROW)
     return item.decoding.width * (max(len(item.regions), 1) if item.in_order else 1)
-
-
-def _with_label(
-    result: Caption | InvalidInput, scores: Sequence[TextScore] | InvalidInput | None
-) -> Caption | InvalidInput:
-    if isinstance(scores, InvalidInput):
-        return type(scores)(scores.field.replace("texts", "labels"), scores.problem)
-    if scores is None or isinstance(result, InvalidInput):
-        return result
-    # A score is that of a name's start, so "dog" also holds all of "dog bowl".
-    own = {each.text.lower().strip(): math.exp(each.log_probability) for each in scores}
-    for text, chance in sorted(own.items(), key=lambda pair: -len(pair[0])):
-        start, _, _ = text.rpartition(" ")
-        if start in own:
-            own[start] = max(own[start] - chance, 1e-3 * own[start])
-    fits = {
-        each.text: math.log(own[each.text.lower().strip()] or 1e-300) - _COMMONNESS * each.baseline
-        for each in scores
-    }
-    best = max(fits.values())
-    total = sum(math.exp(fit - best) for fit in fits.values())
-    ranked = sorted(fits, key=lambda label: -fits[label])
-    shares = tuple(Alternative(label, math.exp(fits[label] - best) / total) for label in ranked)
-    return replace(result, label=ranked[0], label_scores=shares)

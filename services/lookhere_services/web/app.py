@@ -19,6 +19,7 @@ from lookhere.wire import json_form
 from lookhere_services.serving.access import Access
 from lookhere_services.serving.admission import Admission
 from lookhere_services.serving.telemetry import REQUEST_ID, observed, request_id
+from lookhere_services.web import label_studio
 from lookhere_services.web.api import CALLS, Call, Gateway
 from lookhere_services.web.openapi import description
 
@@ -42,7 +43,12 @@ _PAGE_HEADERS = {
 
 
 def create_app(
-    captioner: Endpoint, vqa: Endpoint, access: Access, max_queue: int, no_store: bool = False
+    captioner: Endpoint,
+    vqa: Endpoint,
+    access: Access,
+    max_queue: int,
+    no_store: bool = False,
+    studio: label_studio.LabelStudio | None = None,
 ) -> Starlette:
     admission = Admission(max_queue)
 
@@ -52,24 +58,46 @@ def create_app(
         yield {"gateway": gateway}
         await gateway.close()
 
-    async def answer(call: Call, request: Request) -> Response:
+    async def guarded(
+        request: Request,
+        authorization: str | None,
+        work: Callable[[Gateway, str], Awaitable[dict[str, Any]]],
+    ) -> Response:
         identifier = request_id(request.headers.get(REQUEST_ID))
         headers = {REQUEST_ID: identifier, "Cache-Control": "no-store"}
         try:
-            with observed(call.path, identifier):
-                access.check(request.headers.get("authorization"))
+            with observed(request.url.path, identifier):
+                access.check(authorization)
                 with admission.place(_declared_size(request)):
-                    message = call.request and await _message(request, call.request())
-                    if no_store and hasattr(message, "no_store"):
-                        message.no_store = True
-                    work = call.run(request.state.gateway, message, identifier)
-                    reply = await _while_connected(request, work)
-                    content = await asyncio.to_thread(json_form.to_json, reply)
-                    return JSONResponse(content, headers=headers)
+                    return JSONResponse(
+                        await work(request.state.gateway, identifier), headers=headers
+                    )
         except LookhereError as error:
             status = _STATUSES.get(error.reason, 500)
             headers |= {"WWW-Authenticate": "Bearer"} if status == 401 else {}
             return JSONResponse(json_form.error_to(error), status, headers)
+
+    async def answer(call: Call, request: Request) -> Response:
+        async def work(gateway: Gateway, identifier: str) -> dict[str, Any]:
+            message = None
+            if call.request:
+                body = await _body(request)
+                message = await asyncio.to_thread(json_form.from_json, body, call.request())
+                if no_store and hasattr(message, "no_store"):
+                    message.no_store = True
+            reply = await _while_connected(request, call.run(gateway, message, identifier))
+            return await asyncio.to_thread(json_form.to_json, reply)
+
+        return await guarded(request, request.headers.get("authorization"), work)
+
+    async def answer_studio(run: Callable[..., Awaitable[Any]], request: Request) -> Response:
+        async def work(gateway: Gateway, identifier: str) -> Any:
+            body = await asyncio.to_thread(json_form.json_object, await _body(request))
+            return await _while_connected(request, run(gateway, body, identifier))
+
+        return await guarded(
+            request, label_studio.as_bearer(request.headers.get("authorization")), work
+        )
 
     routes = [
         Route(call.path, partial(answer, call), methods=["POST" if call.request else "GET"])
@@ -77,6 +105,15 @@ def create_app(
     ]
     routes.append(Route("/openapi.json", _fixed(JSONResponse(description()))))
     routes.append(Route("/health", _fixed(JSONResponse({"status": "ready"}))))
+    if studio:
+        predict = partial(label_studio.predict, studio, no_store)
+        routes.append(Route("/label-studio/health", _fixed(JSONResponse({"status": "UP"}))))
+        # It reports every edit to its model, which has nothing to learn from them.
+        routes.append(Route("/label-studio/webhook", _fixed(JSONResponse({})), methods=["POST"]))
+        routes += [
+            Route(f"/label-studio/{name}", partial(answer_studio, run), methods=["POST"])
+            for name, run in (("setup", label_studio.setup), ("predict", predict))
+        ]
     for file in (files(__package__) / "static").iterdir():
         if kind := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
             response = Response(file.read_bytes(), media_type=kind, headers=_PAGE_HEADERS)
@@ -98,7 +135,7 @@ def _declared_size(request: Request) -> int:
     return size
 
 
-async def _message(request: Request, empty: Any) -> Any:
+async def _body(request: Request) -> bytearray:
     # Another site's page can send a form here without asking, but not JSON.
     if not request.headers.get("content-type", "").lower().startswith("application/json"):
         raise InvalidInput("request", "needs the header Content-Type: application/json")
@@ -109,7 +146,7 @@ async def _message(request: Request, empty: Any) -> Any:
             check_limit("request", len(body), MAX_BODY_BYTES, "bytes")
     except ClientDisconnect:
         raise InvalidInput("request", "ended before its body did") from None
-    return await asyncio.to_thread(json_form.from_json, body, empty)
+    return body
 
 
 async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:

@@ -97,7 +97,8 @@ def load_dataset(files: DataFiles) -> Dataset:
         parts += [str(stated or BoxFormat()), "stored" if files.stored_frame else "upright"]
     digest = hashlib.sha256(repr(parts).encode()).hexdigest()
     facts = coco.category_facts(instances) if isinstance(instances, JsonFile) else ({}, {})
-    return Dataset(samples, categories, digest, source is not None, *facts)
+    coco_file = instances.path if isinstance(instances, JsonFile) else None
+    return Dataset(samples, categories, digest, source is not None, *facts, coco_file)
 
 
 def _sources(given: DataFiles) -> tuple[DataFiles, _Sources]:

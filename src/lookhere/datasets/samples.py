@@ -110,6 +110,7 @@ class Dataset:
     has_instances: bool
     synonyms: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by category
     in_coco: Mapping[str, bool] = field(default_factory=dict)  # for categories that state it
+    coco_file: Path | None = None  # where the regions are, if in that format
 
 
 def size_mismatch(sample: Sample, actual: tuple[int, int], if_turned: str) -> InvalidInput:

@@ -122,7 +122,8 @@ class BlipCaptioner:
         needs_article = scoring.names and not focus
         tokens = []
         for index, text in enumerate(scoring.texts):
-            field = f"texts[{index}]"
+            # Class names are often written as "traffic_light".
+            field, text = f"texts[{index}]", text.replace("_", " ") if scoring.names else text
             if not self.vocabulary.spoken(field, text):
                 raise InvalidInput(field, "has no visible character")
             said = with_article(text.strip()) if needs_article else text

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from lookhere.english import COLOURS, MATERIALS, is_person, with_article
+from lookhere.english import COLOURS, KINDS_OF_PERSON, MATERIALS, is_person, with_article
 from lookhere.policies import Policy
 from lookhere.regions import Cells
 from lookhere.results import Alternative
@@ -31,7 +31,6 @@ _LEAST_ATTRIBUTE = math.log(0.004)
 _ATTRIBUTE_SHARE = 0.6
 _ATTRIBUTE_CHANCE = 0.01
 # Boxes are labelled "person", so the adapter says that. The frozen model can often say more.
-_KINDS_OF_PERSON = ("man", "woman", "boy", "girl", "child", "baby")
 _KIND_SHARE = 0.75
 
 
@@ -97,7 +96,10 @@ class Namer:
         self, wanted: Sequence[tuple[Focus, Sequence[Tokens]]], blind: bool = False
     ) -> list[list[float]]:
         """The log-probability that each name starts with each text; if `blind`, with no picture."""
-        rows = self._rows([focus for focus, _ in wanted]) if wanted else []
+        focuses = [focus for focus, _ in wanted]
+        if blind:  # nor does it know the region's size
+            focuses = [replace(each, box=(0.5, 0.5, 0.25, 0.25), kind=0) for each in focuses]
+        rows = self._rows(focuses) if wanted else []
         rows = [row.blinded() for row in rows] if blind else rows
         return score(self._stepper, [(r, t) for r, (_, t) in zip(rows, wanted, strict=True)])
 
@@ -176,7 +178,7 @@ class Namer:
         )
         log_probability = math.log(best.confidence)
         if best.text == "person":
-            name = _leader(phrases, _KINDS_OF_PERSON, _KIND_SHARE) or best.text
+            name = _leader(phrases, KINDS_OF_PERSON, _KIND_SHARE) or best.text
             others = [each for each in others if each.text != name]
             return Naming(name, log_probability, tuple(others), "", row.maps[0], evidence)
         return Naming(
@@ -187,7 +189,7 @@ class Namer:
 def _phrases(name: str) -> dict[str, str]:
     """The name alone, and after each attribute that it could take; or each kind of person."""
     if name == "person":
-        return {each: with_article(each or name) for each in ("", *_KINDS_OF_PERSON)}
+        return {each: with_article(each or name) for each in ("", *KINDS_OF_PERSON)}
     words = name.split()
     takes_none = is_person(name) or any(word in (*COLOURS, *MATERIALS) for word in words[:-1])
     attributes = [] if takes_none else [a for a in (*COLOURS, *MATERIALS) if a not in words]
