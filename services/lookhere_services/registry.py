@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from lookhere.errors import InvalidInput
+from lookhere.stored_files import read_versioned
 from lookhere_services.allocator import (
     keep_few_kernels,
     release_compute_threads,
@@ -19,7 +20,7 @@ from lookhere_services.models import custom
 from lookhere_services.models.blip.answerer import BlipAnswerer
 from lookhere_services.models.blip.captioner import BlipCaptioner
 from lookhere_services.models.hub import locate, read_settings
-from lookhere_services.models.study.checkpoint import DESCRIPTION
+from lookhere_services.models.study.checkpoint import DESCRIPTION, FORMAT_VERSION
 from lookhere_services.models.study.served import HieCoAttAnswerer, ShowAttendTellCaptioner
 from lookhere_services.serving.batcher import Batcher
 from lookhere_services.serving.cache import CacheOptions, connect_redis
@@ -121,7 +122,7 @@ def _builder(name: str, builders: Mapping[str, Built]) -> Built:
     if custom.is_import_path(name):
         stated = ["module:Class"]
     elif (description := locate(name) / DESCRIPTION).exists():
-        stated = [read_settings(name, description).get("architecture", "unnamed")]
+        stated = [read_versioned(description, FORMAT_VERSION).get("architecture", "unnamed")]
     else:
         settings = read_settings(name, description.with_name("config.json"))
         stated = settings.get("architectures") or ["unnamed"]

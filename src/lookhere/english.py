@@ -32,6 +32,7 @@ _OPENERS = _word_set("""
     above across against along among around at atop behind below beneath beside between by for in
     inside near next on outside over through under underneath with full
 """)
+_PHRASE_OPENERS = FUNCTION_WORDS - {"s"}  # "in an astronaut's suit" is one phrase
 _LAST_WORDS = _word_set("it them him up down off out")
 # These need more words after them, wherever they stand.
 _DANGLING = _word_set("""
@@ -73,7 +74,7 @@ def whole_phrases(words: Sequence[str], is_finished: bool) -> int:
     end = len(words)
     if is_finished and end and words[-1] in _LAST_WORDS:
         return end
-    while not is_finished and end and words[end - 1] not in FUNCTION_WORDS:
+    while not is_finished and end and words[end - 1] not in _PHRASE_OPENERS:
         end -= 1
     while end and _dangles(words[end - 1], is_cut=end < len(words)):
         end -= 1

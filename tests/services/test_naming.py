@@ -29,7 +29,7 @@ from lookhere import (
     TextScore,
 )
 from lookhere.conformance import check_captioner
-from lookhere.english import COLOURS, with_article
+from lookhere.english import COLOURS, whole_phrases, with_article
 from lookhere.geometry import bounds, mask_within
 from lookhere_services import load_captioner
 from lookhere_services.serving import distinct, zoom
@@ -296,6 +296,12 @@ def test_distinct_changes_only_namesakes(naming):
     assert told[0].text != told[1].text
     assert [each.text.startswith("the ") for each in list(told)[:2]] == [True, True]
     assert told[2].text == plain[2].text
+
+
+def test_a_possessive_goes_with_the_phrase_that_it_is_in():
+    text = "a flag behind a woman in an astronaut ' s"
+    words = text.split()
+    assert words[: whole_phrases(words, is_finished=False)] == words[:5]
 
 
 def test_articles():
