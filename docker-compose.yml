@@ -2,7 +2,8 @@
 name: lookhere
 
 x-image: &image
-  build: { context: ., dockerfile: deploy/Dockerfile }
+  image: ${LOOKHERE_IMAGE:-lookhere:0.1.0}
+  pull_policy: never # it is built here, once, by the captioner's `build`
   init: true
   restart: unless-stopped
 
@@ -11,14 +12,23 @@ x-service-environment: &service-environment
   LOOKHERE_METRICS_PORT: "9090"
   LOOKHERE_TOKEN: ${LOOKHERE_TOKEN:-}
 
+x-model-environment: &model-environment
+  <<: *service-environment
+  LOOKHERE_REDIS: redis://redis:6379
+  # These are passed on if they are set.
+  LOOKHERE_MODEL:
+  LOOKHERE_ADAPTER:
+  LOOKHERE_VQA_MODEL:
+  LOOKHERE_PRECISION:
+  HF_TOKEN:
+  HF_ENDPOINT:
+
 x-model: &model
   <<: *image
-  environment:
-    <<: *service-environment
-    LOOKHERE_MODEL: ${LOOKHERE_MODEL:-}
-    LOOKHERE_VQA_MODEL: ${LOOKHERE_VQA_MODEL:-}
-    LOOKHERE_REDIS: redis://redis:6379
-  volumes: [weights:/weights]
+  volumes:
+    - weights:/weights
+    - { type: bind, source: "${LOOKHERE_MODELS:-./models}", target: /models, read_only: true,
+        bind: { create_host_path: true } }
   stop_grace_period: 70s # calls in flight get a minute
   depends_on:
     redis: { condition: service_healthy }
@@ -41,9 +51,8 @@ x-ray: &ray
     <<: *addresses
     LOOKHERE_RAY: auto
     LOOKHERE_TOKEN: ${LOOKHERE_TOKEN:-}
-    # No port of Ray's is published. For its own token as well, set both.
-    RAY_AUTH_MODE: ${RAY_AUTH_MODE:-disabled}
-    RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:-}
+    RAY_AUTH_MODE: token
+    RAY_AUTH_TOKEN: # unless this is set, the head makes one, in the volume `ray-token`
 
 x-models-ready: &models-ready
   captioner: { condition: service_healthy }
@@ -62,7 +71,14 @@ services:
 
   captioner:
     <<: *model
+    build:
+      context: .
+      dockerfile: deploy/Dockerfile
+      args: { TORCH_INDEX: "${TORCH_INDEX:-}" }
     command: [lookhere, serve, captioner, --port, "50051"]
+    # Left alone, torch takes every core of the host in each container.
+    environment: { <<: *model-environment, OMP_NUM_THREADS: "${CAPTIONER_THREADS:-2}" }
+    deploy: { resources: { reservations: { memory: 4g } } }
     ports: ["127.0.0.1:50051:50051"]
     healthcheck:
       <<: *health
@@ -71,6 +87,8 @@ services:
   vqa:
     <<: *model
     command: [lookhere, serve, vqa, --port, "50052"]
+    environment: { <<: *model-environment, OMP_NUM_THREADS: "${VQA_THREADS:-2}" }
+    deploy: { resources: { reservations: { memory: 3g } } }
     ports: ["127.0.0.1:50052:50052"]
     healthcheck:
       <<: *health
@@ -90,11 +108,18 @@ services:
 
   ray-head:
     <<: *ray
-    command: [ray, start, --head, --block, --port=6379, --num-cpus=0, --disable-usage-stats,
-              --object-store-memory=500000000, '--resources={"TPU":0}']
+    command:
+      - sh
+      - -c
+      - >-
+        ray get-auth-token --generate > /dev/null &&
+        exec ray start --head --block --port=6379 --num-cpus=0 --disable-usage-stats
+        --object-store-memory=500000000 --resources='{"TPU":0}'
     volumes:
-      - ${LOOKHERE_DATA:-./data}:/data:ro
+      - { type: bind, source: "${LOOKHERE_DATA:-./data}", target: /data, read_only: true,
+          bind: { create_host_path: true } }
       - runs:/runs
+      - ray-token:/home/lookhere/.ray
     depends_on: *models-ready
     healthcheck:
       <<: *health
@@ -104,12 +129,14 @@ services:
     <<: *ray
     command: [ray, start, --block, "--address=ray-head:6379", --num-cpus=0,
               --object-store-memory=500000000, '--resources={"TPU":0}']
+    volumes: ["ray-token:/home/lookhere/.ray:ro"]
     depends_on:
       ray-head: { condition: service_healthy }
-    healthcheck:
+    healthcheck: # of this node, where `ray health-check` would ask the head
       <<: *health
-      test: [CMD, ray, health-check, --address, "ray-head:6379"]
+      test: [CMD, wget, -q, -O-, "http://ray-worker:52365/api/local_raylet_healthz"]
 
 volumes:
   weights:
   runs:
+  ray-token:

@@ -10,7 +10,11 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Any
 
+import grpc
+
+from benchmarks.extremes import SHAPES, extreme_request
 from benchmarks.processes import served
 from benchmarks.workload import QUESTIONS, Job, jobs
 from lookhere import (
@@ -24,6 +28,8 @@ from lookhere import (
     Target,
     Unavailable,
 )
+from lookhere.channels import Endpoint
+from lookhere.v1.caption_pb2_grpc import CaptionServiceStub
 
 _CLIENTS = 4
 _MOST_GROWTH = 0.03
@@ -36,7 +42,9 @@ def _raises(error: type[Exception], call: Callable[[], object]) -> bool:
     return True
 
 
-def _kinds(client: Client, hasty: Client) -> dict[str, Callable[[Job, random.Random], bool]]:
+def _kinds(
+    client: Client, hasty: Client, stub: Any
+) -> dict[str, Callable[[Job, random.Random], bool]]:
     """Each sends one kind of request, and says whether the reply was the right one."""
 
     def boxes(job: Job, chance: random.Random) -> bool:
@@ -58,7 +66,15 @@ def _kinds(client: Client, hasty: Client) -> dict[str, Callable[[Job, random.Ran
         reply = client.answer(job.jpeg, ["", *QUESTIONS])
         return isinstance(reply.results[0], InvalidInput) and all(reply[i].text for i in (1, 2, 3))
 
+    def extreme(job: Job, chance: random.Random) -> bool:
+        request = extreme_request(chance.choice(list(SHAPES)), chance, job.jpeg)
+        try:
+            return len(stub.Caption(request, timeout=300).results) == len(request.targets)
+        except grpc.RpcError as failure:
+            return bool(failure.code() == grpc.StatusCode.INVALID_ARGUMENT)
+
     return {
+        **{f"an extreme shape ({number})": extreme for number in range(4)},
         "boxes and a follow-up": boxes,
         "beams with attention": beams,
         "ask": lambda job, chance: bool(client.ask(job.jpeg, chance.choice(QUESTIONS)).caption),
@@ -70,9 +86,7 @@ def _kinds(client: Client, hasty: Client) -> dict[str, Callable[[Job, random.Ran
         "unknown key": lambda j, _: _raises(
             ImageNotCached, lambda: client.caption(ImageKey.of(j.jpeg))
         ),
-        "too many targets": lambda j, _: _raises(
-            InvalidInput, lambda: client.caption(j.jpeg, j.boxes * 9)
-        ),
+        "many targets": lambda j, _: len(client.caption(j.jpeg, j.boxes[:1] * 300)) == 300,
         "expired": lambda j, _: _raises(Unavailable, lambda: hasty.caption(j.jpeg)),
     }
 
@@ -87,9 +101,14 @@ def main() -> int:
         served("vqa", *flags) as vqa,
         Client(captioner.address, vqa.address) as client,
         Client(captioner.address, timeout=0.02) as hasty,
+        Endpoint(captioner.address).open() as channel,
         ThreadPoolExecutor(_CLIENTS) as threads,
     ):
-        kinds, source, lock = _kinds(client, hasty), jobs(), threading.Lock()
+        kinds, source, lock = (
+            _kinds(client, hasty, CaptionServiceStub(channel)),
+            jobs(),
+            threading.Lock(),
+        )
         deadline = time.monotonic() + 60 * arguments.minutes
 
         def keep_sending(seed: int) -> Counter[bool]:

@@ -7,15 +7,20 @@ WORKDIR /opt/lookhere
 # Dependencies come first, so that a change to the code does not reinstall torch.
 COPY pyproject.toml constraints.txt ./
 COPY deploy/requirements.py ./
+# PyTorch's index of CPU wheels here leaves out 4 GB of CUDA libraries.
+ARG TORCH_INDEX=""
+RUN if [ -n "$TORCH_INDEX" ]; then \
+      pip install -c constraints.txt --index-url "$TORCH_INDEX" torch torchvision; \
+    fi
 RUN python requirements.py cluster train > requirements.txt \
     && pip install -c constraints.txt -r requirements.txt
 
-# KubeRay's probes call wget. Ray queries cloud metadata addresses unless it finds that file.
+# Health checks call wget. Ray queries cloud metadata addresses unless it finds that file.
 RUN apt-get update && apt-get install -y --no-install-recommends wget \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 lookhere \
     && echo '{}' > /home/lookhere/ray_bootstrap_config.yaml \
-    && install -d -o lookhere -g lookhere /weights /runs
+    && install -d -o lookhere -g lookhere /weights /runs /home/lookhere/.ray
 
 COPY README.md ./
 COPY src src

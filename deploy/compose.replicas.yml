@@ -1,4 +1,5 @@
 # Replicas cannot share a port of the host, so each gets a free one: see `docker compose ps`.
+# `!override` needs Compose 2.24.4 or later.
 services:
   captioner:
     deploy: { replicas: "${CAPTIONERS:-2}" }

@@ -1,12 +1,12 @@
 """Reaching the services: at the addresses given, or started for the length of a command."""
 
 import argparse
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lookhere_cli.flags import Flags, add_setting, add_switch, whole
+from lookhere_cli.flags import Flags, add_setting, add_switch, warn_if_typed, whole
 
 if TYPE_CHECKING:
     from lookhere import Client
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 CAPTIONER, VQA = "captioner", "vqa"
 _WEEK = 7 * 24 * 3600
+_MODEL_FLAGS = {CAPTIONER: ("--model", "--adapter"), VQA: ("--vqa-model",)}
+_CACHE_FLAGS = "--redis", "--cache-mb", "--cache-ttl"
 
 
 def add_hardware_arguments(flags: Flags) -> None:
@@ -64,6 +66,7 @@ def addresses(arguments: argparse.Namespace, *roles: str) -> Iterator[dict[str, 
         if (at := getattr(arguments, role))
     }
     local = [role for role in roles if role not in given]
+    warn_of_ignored_flags(arguments, local, given)
     if not local:
         yield given
         return
@@ -75,6 +78,26 @@ def addresses(arguments: argparse.Namespace, *roles: str) -> Iterator[dict[str, 
     servicers, token = servicers_for(arguments, local, max_queue=4096), secrets.token_hex()
     with serving_in_background(servicers, token) as address:
         yield given | dict.fromkeys(local, Endpoint(address, token))
+
+
+def warn_of_ignored_flags(
+    arguments: argparse.Namespace, started: Collection[str], reached: Collection[str]
+) -> None:
+    """`started` are the roles that run in this process, and `reached` those that it calls."""
+    for role, flags in _MODEL_FLAGS.items():
+        if role in reached:
+            warn_if_typed(arguments, flags, f"the {role} at {getattr(arguments, role)} has its own")
+        elif role not in started:
+            warn_if_typed(arguments, flags, f"no {role} is needed")
+        if role not in reached:
+            warn_if_typed(arguments, [f"--{role}"], f"no {role} is called")
+    if not started:
+        hardware = "--device", "--precision"
+        warn_if_typed(arguments, (*hardware, *_CACHE_FLAGS), "no service is started here")
+    elif arguments.no_store:
+        warn_if_typed(arguments, _CACHE_FLAGS, "--no-store caches nothing")
+    if not reached:
+        warn_if_typed(arguments, ("--tls", "--tls-ca"), "it is for reaching a service elsewhere")
 
 
 @contextmanager

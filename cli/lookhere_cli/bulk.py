@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from lookhere.errors import InvalidInput
 from lookhere_cli import backends, framing
-from lookhere_cli.flags import add_setting, whole
+from lookhere_cli.flags import add_setting, warn_if_typed, whole
 
 if TYPE_CHECKING:
     from lookhere.datasets import Dataset
@@ -73,6 +73,8 @@ def connections(arguments: argparse.Namespace, vqa: bool) -> Iterator[tuple["Add
     roles = [backends.CAPTIONER, *([backends.VQA] if vqa else [])]
     if arguments.ray and (missing := [f"--{r}" for r in roles if not getattr(arguments, r)]):
         raise InvalidInput("ray", f"give {' and '.join(missing)}: addresses its workers can reach")
+    if not vqa:
+        warn_if_typed(arguments, ["--level"], "there are no questions")
     with backends.addresses(arguments, *roles) as at:
         yield (
             Addresses(

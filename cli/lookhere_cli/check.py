@@ -1,6 +1,7 @@
 """Check that a model of your own behaves as a backend must."""
 
 import argparse
+from typing import Any
 
 from lookhere_cli import backends
 from lookhere_cli.flags import add_setting
@@ -13,14 +14,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from lookhere.backends import Answerer, Captioner
     from lookhere.conformance import check_answerer, check_captioner
     from lookhere_services import load_answerer, load_captioner
+    from lookhere_services.hardware import Hardware
+    from lookhere_services.models import custom
 
-    # In bf16, a caption may rightly change with its batch.
-    if arguments.service == backends.CAPTIONER:
-        outcomes = check_captioner(load_captioner(arguments.model, arguments.device, "fp32"))
+    is_captioner = arguments.service == backends.CAPTIONER
+    hardware = arguments.device, "fp32"  # in bf16, a caption may rightly change with its batch
+    backend: Any
+    if custom.is_import_path(arguments.model):  # as it is: a service would mend some of its faults
+        protocol = Captioner if is_captioner else Answerer
+        backend = custom.constructed(arguments.model, protocol, Hardware.choose(*hardware))
     else:
-        outcomes = check_answerer(load_answerer(arguments.model, arguments.device, "fp32"))
+        backend = (load_captioner if is_captioner else load_answerer)(arguments.model, *hardware)
+    outcomes = check_captioner(backend) if is_captioner else check_answerer(backend)
     for rule, problem in outcomes.items():
         print(f"FAIL  {rule}: {problem}" if problem else f"ok    {rule}")
     return 1 if any(outcomes.values()) else 0

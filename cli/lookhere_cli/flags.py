@@ -1,10 +1,13 @@
 """Small argparse helpers."""
 
 import argparse
+import logging
 import math
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
+
+logger = logging.getLogger(__name__)
 
 Flags = argparse.ArgumentParser | argparse._ArgumentGroup
 
@@ -26,6 +29,13 @@ def add_switch(flags: Flags, flag: str, help: str) -> None:
     variable = _variable(flag)
     is_on = os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
     flags.add_argument(flag, action="store_true", default=is_on, help=f"{help} [{variable}]")
+
+
+def warn_if_typed(arguments: argparse.Namespace, flags: Iterable[str], why: str) -> None:
+    """Variables draw no warning, since several commands may share them."""
+    for flag in flags:
+        if flag in arguments.typed:
+            logger.warning("%s is ignored: %s", flag, why)
 
 
 def _variable(flag: str) -> str:

@@ -59,7 +59,9 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = build_parser().parse_args(_with_negatives_attached(argv or sys.argv[1:]))
+    words = _with_negatives_attached(argv or sys.argv[1:])
+    arguments = build_parser().parse_args(words)
+    arguments.typed = {word.partition("=")[0] for word in words}
     _set_up_output()
     stopped_by = signal.SIGINT
 

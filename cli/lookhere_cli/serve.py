@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lookhere_cli import backends, logs
-from lookhere_cli.flags import add_setting, one_of, whole
+from lookhere_cli.flags import add_setting, one_of, warn_if_typed, whole
 
 if TYPE_CHECKING:
     from lookhere_services.serving.access import Access
@@ -56,6 +56,7 @@ def run(arguments: argparse.Namespace) -> int:
     access.warn_if_exposed(host)
     if role == backends.VQA:
         arguments.vqa_model = arguments.model or arguments.vqa_model
+        arguments.typed.discard("--model")
     else:
         arguments.model = arguments.model or os.environ.get("LOOKHERE_MODEL")
     (_serve_web if role == _WEB else _serve_model)(arguments, port, access)
@@ -66,6 +67,10 @@ def _serve_model(arguments: argparse.Namespace, port: int, access: "Access") -> 
     from lookhere_services.serving.server import serve
 
     role = arguments.service
+    backends.warn_of_ignored_flags(arguments, started=[role], reached=[])
+    warn_if_typed(
+        arguments, ("--label-studio-url", "--label-studio-token"), "it is for `serve web`"
+    )
     servicers = backends.servicers_for(arguments, [role], arguments.max_queue)
     serve(
         servicers, arguments.host, port, access, lambda at: logger.info("%s ready at %s", role, at)
@@ -88,5 +93,6 @@ def _serve_web(arguments: argparse.Namespace, port: int, access: "Access") -> No
             arguments.max_queue,
             arguments.no_store,
             studio,
+            hosts_a_service=not (arguments.captioner and arguments.vqa),
         )
         serve(app, arguments.host, port, access, lambda url: logger.info("web ready at %s", url))

@@ -7,8 +7,11 @@ spec:
     lookhere evaluate /volume/data --out /volume/run --ray auto
     --captioner captioner:50051 --vqa vqa:50052 --workers 4
   shutdownAfterJobFinishes: true
+  backoffLimit: 3 # each attempt resumes the run on the volume
+  ttlSecondsAfterFinished: 600 # time to read its logs
   rayClusterSpec:
     rayVersion: 2.61.0
+    authOptions: { mode: token } # Ray does not start without one. It needs KubeRay 1.5.1 or later.
     headGroupSpec:
       rayStartParams: { disable-usage-stats: "true" }
       template:

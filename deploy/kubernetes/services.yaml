@@ -16,7 +16,14 @@ spec:
           image: lookhere:0.1.0
           command: [lookhere, serve, captioner, --host, 0.0.0.0, --port, "50051", --redis, "redis://redis:6379"]
           envFrom: [{ secretRef: { name: lookhere } }]
-          readinessProbe: { grpc: { port: 50051 } }
+          env:
+            # Left alone, torch takes every core of the node.
+            - { name: OMP_NUM_THREADS, valueFrom: { resourceFieldRef: { resource: requests.cpu } } }
+            # With `auto`, replicas on different CPUs could differ, which stops a run.
+            - { name: LOOKHERE_PRECISION, value: fp32 }
+          startupProbe: { grpc: { port: 50051 }, periodSeconds: 10, failureThreshold: 180 }
+          readinessProbe: { grpc: { port: 50051 }, timeoutSeconds: 5 }
+          livenessProbe: { grpc: { port: 50051 }, timeoutSeconds: 10, failureThreshold: 6 }
           # In fp32, on a CPU without bf16, the captioner holds about 3.1 GB.
           resources: { requests: { cpu: "2", memory: 4Gi } }
           volumeMounts: [{ name: weights, mountPath: /weights }]
@@ -44,7 +51,14 @@ spec:
           image: lookhere:0.1.0
           command: [lookhere, serve, vqa, --host, 0.0.0.0, --port, "50052", --redis, "redis://redis:6379"]
           envFrom: [{ secretRef: { name: lookhere } }]
-          readinessProbe: { grpc: { port: 50052 } }
+          env:
+            # Left alone, torch takes every core of the node.
+            - { name: OMP_NUM_THREADS, valueFrom: { resourceFieldRef: { resource: requests.cpu } } }
+            # With `auto`, replicas on different CPUs could differ, which stops a run.
+            - { name: LOOKHERE_PRECISION, value: fp32 }
+          startupProbe: { grpc: { port: 50052 }, periodSeconds: 10, failureThreshold: 180 }
+          readinessProbe: { grpc: { port: 50052 }, timeoutSeconds: 5 }
+          livenessProbe: { grpc: { port: 50052 }, timeoutSeconds: 10, failureThreshold: 6 }
           resources: { requests: { cpu: "2", memory: 3Gi } }
           volumeMounts: [{ name: weights, mountPath: /weights }]
       volumes: [{ name: weights, emptyDir: {} }]

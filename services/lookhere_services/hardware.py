@@ -1,10 +1,13 @@
 """Choosing the device and the precision."""
 
+import logging
 from dataclasses import dataclass
 
 import torch
 
 from lookhere.errors import InvalidInput
+
+logger = logging.getLogger(__name__)
 
 # What each precision computes in. Under int8, only the layers that read a whole image are int8.
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
@@ -40,14 +43,36 @@ class Hardware:
         return cls(chosen, precision)
 
 
+def cpu_has(feature: str) -> bool:
+    return bool(torch.cpu.get_capabilities().get(feature))
+
+
+def why_unusable(device: str) -> str | None:
+    """Try one tiny kernel. torch lists a card that it was not built for, and a broken context."""
+    if not device.startswith("cuda"):
+        return None
+    try:
+        torch.ones(1, device=device).add_(1).item()
+    except torch.OutOfMemoryError:
+        return None
+    except (RuntimeError, AssertionError) as error:  # the second from a build without CUDA
+        return str(error).strip().partition("\n")[0]
+    return None
+
+
 def _device(name: str) -> torch.device:
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        if not torch.cuda.device_count():
+            return torch.device("cpu")
+        if reason := why_unusable("cuda"):
+            logger.warning("Using the CPU, since the GPU does not work: %s", reason)
+        return torch.device("cpu" if reason else "cuda")
     kind, _, index = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and (name == kind or index.isdecimal())):
         raise InvalidInput("device", f"{name!r} is not auto, cpu, cuda or cuda:N")
-    if kind == "cuda" and int(index or 0) >= (found := torch.cuda.device_count()):
-        raise InvalidInput("device", f"{name} is not there: torch sees {found} GPUs; use cpu")
+    if reason := why_unusable(name):
+        found = f"torch sees {torch.cuda.device_count()} GPUs"
+        raise InvalidInput("device", f"{name} cannot be used ({found}): {reason}; use cpu")
     return torch.device(name)
 
 
@@ -55,4 +80,4 @@ def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     # oneDNN also "supports" bf16 on plain AVX-512, by an emulation that is slower than fp32.
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return cpu_has("avx512_bf16")

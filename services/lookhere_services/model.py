@@ -1,6 +1,7 @@
 """What serving needs of a model: encode an image once, check each item, then run many."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
 
@@ -17,6 +18,18 @@ from lookhere_services.hardware import Hardware
 Item = TypeVar("Item", contravariant=True)
 Checked = TypeVar("Checked")
 Result = TypeVar("Result", covariant=True)
+
+# Set around each batch by whoever runs it.
+ON_PAUSE: ContextVar[Callable[[], None]] = ContextVar("on_pause", default=lambda: None)
+
+
+def pause() -> None:
+    """Call this between the steps or layers of long work.
+
+    A more urgent batch may run meanwhile, on the same model and thread. It raises if nobody
+    waits for this work any longer.
+    """
+    ON_PAUSE.get()()
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +67,7 @@ class Identity:
     info: ModelInfo
     fingerprint: str
     batch_sizes: BatchSizes
+    features_are_the_file: bool = False  # then they never leave this process
 
     @classmethod
     def of(cls, info: ModelInfo, digest: str, hardware: Hardware) -> "Identity":

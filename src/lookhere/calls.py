@@ -6,44 +6,52 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Generic, TypeAlias, TypeVar
 
+import numpy as np
+
+from lookhere import costs
 from lookhere.arrays import Regions, as_regions
 from lookhere.errors import InvalidInput
 from lookhere.images import ImageKey, image_size
 from lookhere.limits import LIMITS
-from lookhere.regions import AttentionMap, Mask, Region
+from lookhere.regions import Region
 from lookhere.results import Receipt, Reply
-from lookhere.targets import Target, as_targets
+from lookhere.targets import Decoding, Target, as_targets
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 # Also a stack of masks, or supervision's `Detections`.
 Targets: TypeAlias = Sequence[Target | Region] | Regions
 
-# With the largest image, this keeps a request and its reply inside a message.
-_BYTES_A_REQUEST = 48 * 2**20
-_BYTES_A_WORD = 4 * 24 * 24
+# With the largest image, this keeps a request inside a message.
+_MAP_BYTES_A_REQUEST = 32 * 2**20
+# A reply's size depends on the model, so a client goes by BLIP and leaves room for others.
+_USUAL_MODEL = (24, 24), Decoding()
+_REPLY_BYTES = LIMITS.max_reply_bytes * 3 // 4
 
 
 class Parts(Generic[Item]):
-    """Iterate for each request's items, then hand their replies to `joined`."""
+    """Send each of `requests`, then hand their replies to `joined`.
+
+    `weigh` gives an item's share of each total that a request is limited in.
+    """
 
     def __init__(
         self,
         image: bytes | ImageKey,
         items: Sequence[Item | InvalidInput],
         field: str,
-        weigh: Callable[[Item], int] = lambda _: 0,
+        weigh: Callable[[Item], Sequence[float]] = lambda _: (),
     ) -> None:
         self.image, self.items, self._field = image, items, field
         self.requests: list[list[Item]] = []
-        room = 0
+        taken = np.zeros(())
         for item in (each for each in items if not isinstance(each, InvalidInput)):
-            weight = weigh(item)
-            if not self.requests or len(self.requests[-1]) == LIMITS.max_items or weight > room:
+            shares = np.array([1 / LIMITS.max_items, *weigh(item)])
+            if not self.requests or (taken + shares > 1).any():
                 self.requests.append([])
-                room = _BYTES_A_REQUEST
+                taken = np.zeros(())
             self.requests[-1].append(item)
-            room -= weight
+            taken = taken + shares
         if not self.requests and isinstance(image, ImageKey):
             self.requests.append([])  # only the service knows its size
 
@@ -75,16 +83,18 @@ class Parts(Generic[Item]):
         return type(result)(field, result.problem).within(f"{self._field}[{index}]")
 
 
-def target_parts(image: bytes | ImageKey, given: Any) -> Parts[Target]:
+def target_parts(image: bytes | ImageKey, given: Any, texts: Sequence[str] = ()) -> Parts[Target]:
+    """`texts` are to be scored for each target."""
     regions = as_regions(given)
     targets = as_targets(given) if regions is None else list(regions.targets())
-    return Parts(image, targets, "targets", _weight)
+    scores = costs.score_bytes(texts)
 
+    def shares(target: Target) -> list[float]:
+        return [
+            (len(target.regions) + len(target.avoid)) / LIMITS.max_request_regions,
+            costs.runs(target) / LIMITS.max_request_runs,
+            costs.map_bytes(target) / _MAP_BYTES_A_REQUEST,
+            (costs.reply_bytes(target, *_USUAL_MODEL) + scores) / _REPLY_BYTES,
+        ]
 
-def _weight(target: Target) -> int:
-    """Roughly its bytes in a request, or in a reply."""
-    regions = (*target.regions, *target.avoid)
-    sent = sum(5 * len(each.runs) for each in regions if isinstance(each, Mask))
-    sent += sum(each.weights.nbytes for each in regions if isinstance(each, AttentionMap))
-    words = target.decoding.candidates * target.decoding.max_tokens * target.return_attention
-    return max(sent + sum(len(label) + 16 for label in target.labels), words * _BYTES_A_WORD)
+    return Parts(image, targets, "targets", shares)

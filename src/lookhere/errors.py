@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
+_LONGEST_PROBLEM = 600  # characters
+
 
 class LookhereError(Exception):
     """Base class. `reason` is the machine-readable code that travels over gRPC."""
@@ -18,6 +20,8 @@ class InvalidInput(LookhereError, ValueError):
     reason = "INVALID_INPUT"
 
     def __init__(self, field: str, problem: str) -> None:
+        if len(problem) > _LONGEST_PROBLEM:  # it quotes an input, and must fit in gRPC's trailer
+            problem = f"{problem[: _LONGEST_PROBLEM // 3]} ... {problem[-_LONGEST_PROBLEM // 2 :]}"
         super().__init__(field, problem)
         self.field = field
         self.problem = problem

@@ -12,13 +12,15 @@ THESIS_SIDE = 14
 # A point is a Gaussian whose deviation is this share of each side of the image.
 _POINT_SPREAD = 0.04
 _WINDOW_MASK_SIDE = 192
+_RUNS_AT_ONCE = 2**15
 
 
 def resample(weights: NDArray[np.floating], grid: Grid) -> Cells:
     """Move weights to another grid by area. Their sum is kept."""
     rows, columns = weights.shape
-    result: Cells = _shares(rows, grid[0]) @ weights @ _shares(columns, grid[1]).T
-    return result
+    if grid[0] * columns <= rows * grid[1]:  # the order with the smaller step between
+        return _resampled_rows(_resampled_rows(weights, grid[0]).T, grid[1]).T
+    return _resampled_rows(_resampled_rows(weights.T, grid[1]).T, grid[0])
 
 
 def box_coverage(box: Box, size: Size, grid: Grid) -> Cells:
@@ -30,13 +32,26 @@ def box_coverage(box: Box, size: Size, grid: Grid) -> Cells:
 
 
 def mask_coverage(mask: Mask, grid: Grid) -> Cells:
-    """The share of each cell that the mask covers, without expanding it to pixels."""
-    runs = np.array([0, *mask.runs], dtype=np.float64)
-    ends = runs.cumsum()
-    runs[1::2] = 0
-    cuts = np.arange(mask.width)[:, None] * mask.height + np.linspace(0, mask.height, grid[0] + 1)
-    per_column = np.diff(np.interp(cuts, ends, runs.cumsum()), axis=1).T.clip(0)
-    return resample(per_column, grid) * (grid[0] * grid[1] / (mask.height * mask.width))
+    """The share of each cell that the mask covers, in time that follows its runs and not its size.
+
+    All that lies before a run's end is three rectangles from the top left corner. A run of ones
+    is what lies before its end, less what lies before its start. The sums are whole, so exact.
+    """
+    ends = np.cumsum(mask.runs)[: len(mask.runs) // 2 * 2]
+    table = np.zeros((grid[0] + 2) * (grid[1] + 2))
+    for at in range(0, len(ends), _RUNS_AT_ONCE):
+        column, row = np.divmod(ends[at : at + _RUNS_AT_ONCE], mask.height)
+        sign = np.tile([-1, 1], len(row) // 2)
+        rights = np.concatenate([column, np.minimum(column + 1, mask.width), column])
+        bottoms = np.concatenate([np.full_like(row, mask.height), row, row])
+        signs = np.concatenate([sign, sign, -sign])
+        for down, heights in _between_edges(bottoms, mask.height, grid[0]):
+            for across, widths in _between_edges(rights, mask.width, grid[1]):
+                corners = down * (grid[1] + 2) + across
+                table += np.bincount(corners, signs * heights * widths, table.size)
+    from_the_far_corner = table.reshape(grid[0] + 2, -1)[:0:-1, :0:-1].cumsum(0).cumsum(1)
+    covered: Cells = from_the_far_corner[:0:-1, :0:-1] / (mask.height * mask.width)
+    return covered
 
 
 def point_coverage(point: Point, size: Size, grid: Grid) -> Cells:
@@ -139,7 +154,18 @@ def _covered(start: float, length: float, cells: int) -> Cells:
     return np.diff(edges.clip(0, length * cells))
 
 
-def _shares(source: int, target: int) -> Cells:
-    """(target, source): the share of each source cell that falls in each target cell."""
-    edges = np.arange(target + 1)[:, None] * source / target - np.arange(source)
-    return np.diff(edges.clip(0, 1), axis=0)
+def _between_edges(
+    positions: NDArray[np.int64], side: int, cells: int
+) -> list[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """The grid's edges before and after each position, with its shares of them out of `side`."""
+    edge, past = np.divmod(positions * cells, side)
+    return [(edge, side - past), (edge + 1, past)]
+
+
+def _resampled_rows(weights: NDArray[np.floating], rows: int) -> Cells:
+    """The edges of both grids cut the height into strips, each within one row of either."""
+    edges = np.arange(rows + 1) * len(weights)
+    cuts = np.union1d(edges, np.arange(len(weights)) * rows)
+    strips = weights[cuts[:-1] // rows] * (np.diff(cuts) / rows)[:, None]
+    summed: Cells = np.add.reduceat(strips, np.searchsorted(cuts, edges[:-1]))
+    return summed

@@ -22,6 +22,7 @@ from lookhere.errors import InvalidInput, LimitExceeded
 logger = logging.getLogger(__name__)
 
 MAX_PIXELS = 80_000_000
+MAX_SIDE = 65_535  # JPEG's own. Each row and column has a cost, however short it is.
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
     | {".avif", ".heic", ".heif"}
@@ -114,8 +115,7 @@ def _array_image(pixels: np.ndarray) -> Image.Image:
         pixels = np.moveaxis(pixels, 0, 2)
     if pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
         raise InvalidInput("image", "must be one picture with 1, 3 or 4 channels, first or last")
-    if pixels.shape[0] * pixels.shape[1] > MAX_PIXELS:
-        raise LimitExceeded("image", f"has more than the limit of {MAX_PIXELS:,} pixels")
+    check_size("image", pixels.shape[1], pixels.shape[0])
     if pixels.dtype.kind not in "biuf":
         raise InvalidInput("image", f"holds {pixels.dtype}, not numbers")
     if pixels.dtype != np.uint8:
@@ -129,6 +129,17 @@ def _array_image(pixels: np.ndarray) -> Image.Image:
             )
         pixels = np.rint(pixels * (255 / white)).clip(0, 255).astype(np.uint8)
     return Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+
+
+def check_size(field: str, width: int, height: int) -> None:
+    if width * height > MAX_PIXELS:
+        raise _too_large(field)
+    if max(width, height) > MAX_SIDE:
+        raise LimitExceeded(field, f"is {width:,} x {height:,}; the limit is {MAX_SIDE:,} a side")
+
+
+def _too_large(field: str) -> LimitExceeded:
+    return LimitExceeded(field, f"has more than the limit of {MAX_PIXELS:,} pixels")
 
 
 def read_image_file(path: Path) -> bytes:
@@ -242,18 +253,16 @@ def _readable_formats() -> tuple[str, ...]:
 def _opened(data: bytes) -> Iterator[Image.Image]:
     if not data:
         raise InvalidInput("image", "is empty")
-    too_large = LimitExceeded("image", f"has more than the limit of {MAX_PIXELS:,} pixels")
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             image = Image.open(io.BytesIO(data), formats=_readable_formats())
         with image:
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
+            check_size("image", *image.size)
             yield image
     except (InvalidInput, MemoryError):  # a lack of memory is no fault of the file
         raise
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise _too_large("image") from None
     except UnidentifiedImageError:
         known = ", ".join(_readable_formats())
         raise InvalidInput("image", f"is not an image in a known format ({known})") from None

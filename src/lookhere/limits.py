@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lookhere.errors import LimitExceeded
-from lookhere.images import MAX_PIXELS
+from lookhere.images import MAX_PIXELS, MAX_SIDE
 
 # Set on both ends: gRPC's own 4 MiB would refuse a phone photo.
 MAX_MESSAGE_BYTES = 128 * 2**20
@@ -21,6 +21,10 @@ class Limits:
     max_beams: int = 8
     max_texts: int = 2048  # labels, or texts to score
     max_windows: int = 16  # that zooming adds to a request
+    max_side: int = MAX_SIDE  # of an image, a mask or a map
+    max_request_regions: int = 4096
+    max_request_runs: int = 4 * 2**20
+    max_reply_bytes: int = 16 * 2**20  # of attention maps and scores
 
 
 LIMITS = Limits()

@@ -12,8 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from lookhere.checks import check_number, check_whole
 from lookhere.errors import InvalidInput
-from lookhere.images import MAX_PIXELS
-from lookhere.limits import check_limit
+from lookhere.images import MAX_PIXELS, check_size
 
 Size = tuple[int, int]  # (width, height) in pixels
 Grid = tuple[int, int]  # (rows, columns) of cells
@@ -77,7 +76,7 @@ class Mask:
     def __post_init__(self) -> None:
         pixels = check_whole("mask.height", self.height, 1, MAX_PIXELS)
         pixels *= check_whole("mask.width", self.width, 1, MAX_PIXELS)
-        check_limit("mask", pixels, MAX_PIXELS, "pixels")
+        check_size("mask", int(self.width), int(self.height))
         runs = np.asarray(self.runs)
         if runs.ndim != 1 or runs.dtype.kind not in "iu" or runs.min() < 0 or runs.sum() != pixels:
             raise InvalidInput("mask.runs", f"must be counts that add up to {pixels} pixels")

@@ -11,7 +11,7 @@ from lookhere.errors import Unavailable
 from lookhere.images import ImageSource, image_payload
 from lookhere.queries import Query, as_questions
 from lookhere.results import Answer, Caption, ModelInfo, Reply, TextScore
-from lookhere.targets import needs_of
+from lookhere.targets import checked_texts, needs_of
 from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import vqa as vqa_wire
@@ -88,7 +88,9 @@ class RemoteCaptioner(_Remote):
         self, image: ImageSource, targets: Targets, texts: Sequence[str], *, names: bool = False
     ) -> Reply[tuple[TextScore, ...]]:
         self._require({"texts": "score"})
-        parts, rest = target_parts(image_payload(image), targets), (texts, names, *self._flags)
+        texts = checked_texts("texts", texts)
+        parts = target_parts(image_payload(image), targets, texts)
+        rest = texts, names, *self._flags
         requests = (caption_wire.score_request_to(parts.image, p, *rest) for p in parts.requests)
         replies = (self._call(self._stub.Score, request) for request in requests)
         return parts.joined(list(map(caption_wire.scores_from, replies)))

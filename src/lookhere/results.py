@@ -60,6 +60,7 @@ class Receipt:
     queue_seconds: float = 0
     compute_seconds: float = 0
     model_revision: str = ""
+    model_precision: str = ""
 
 
 @dataclass(frozen=True)

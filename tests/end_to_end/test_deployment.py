@@ -10,6 +10,7 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+import jsonschema
 import kubernetes_validate
 import pytest
 import redis
@@ -17,9 +18,10 @@ import yaml
 
 from benchmarks.processes import free_port
 from lookhere_cli.main import build_parser
+from lookhere_eval.jobs.private_ray import private_environment
 from tests.support.data import png
 from tests.support.http import post
-from tests.support.needs import ROOT, need_program
+from tests.support.needs import ROOT, need_program, need_shared
 from tests.support.processes import Running, assert_only_loopback
 
 
@@ -42,10 +44,18 @@ def test_the_stack_is_private_and_checked(overrides):
         assert [port["host_ip"] for port in service.get("ports", [])] == ["127.0.0.1"] * (
             name in ("captioner", "vqa", "web")
         )
-        assert name == "redis" or (ROOT / service["build"]["dockerfile"]).exists()
-        assert not name.startswith("ray") or service["shm_size"]
+        assert name == "redis" or service["image"] == "lookhere:0.1.0"
+        if name.startswith("ray"):
+            assert service["shm_size"]
+            assert service["environment"]["RAY_AUTH_MODE"] == "token"
+            assert "ray-token" in [each["source"] for each in service["volumes"]]
+        if name in ("captioner", "vqa"):
+            assert int(service["environment"]["OMP_NUM_THREADS"])
+            assert int(service["deploy"]["resources"]["reservations"]["memory"]) >= 2**31
+            assert "/models" in [each["target"] for each in service["volumes"]]
+    assert (ROOT / services["captioner"]["build"]["dockerfile"]).exists()
     assert "allkeys-lru" in services["redis"]["command"]
-    assert ("reservations" in json.dumps(services["captioner"])) == bool(overrides)
+    assert ("nvidia" in json.dumps(services["captioner"])) == bool(overrides)
 
 
 def test_the_dockerfile_copies_what_exists_and_installs_torch_before_the_code():
@@ -80,7 +90,7 @@ def test_the_stacks_own_commands_run_and_pass_their_health_checks(tiny, tmp_path
         for name in ("redis", "captioner", "vqa", "web"):
             service = services[name]
             environment = os.environ | {
-                k: local(v) for k, v in service.get("environment", {}).items()
+                k: local(v) for k, v in service.get("environment", {}).items() if v
             }
             environment |= {
                 "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
@@ -121,7 +131,6 @@ def test_the_kubernetes_example_is_valid_and_its_commands_parse():
     templates = [
         group["template"] for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"])
     ]
-    # No schema of KubeRay's is at hand, but its pods are plain Kubernetes.
     pods = [
         {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "ray"}, **each}
         for each in templates
@@ -132,6 +141,44 @@ def test_the_kubernetes_example_is_valid_and_its_commands_parse():
         )
     assert f'"ray=={cluster["rayVersion"]}"' in (ROOT / "pyproject.toml").read_text()
     specs = [each["spec"]["template"]["spec"] for each in resources if each["kind"] == "Deployment"]
+    for model in (c for spec in specs for c in spec["containers"] if "command" in c):
+        assert model["livenessProbe"]["grpc"] == model["startupProbe"]["grpc"]
+        assert model["resources"]["requests"]["memory"]
+        assert "OMP_NUM_THREADS" in [each["name"] for each in model["env"]]
+    assert cluster["authOptions"] == {"mode": "token"}
+    assert job["spec"]["backoffLimit"] > 0
     commands = [c["command"] for spec in specs for c in spec["containers"] if "command" in c]
     for command in (*commands, shlex.split(job["spec"]["entrypoint"])):
         assert build_parser().parse_args(command[1:]).run
+
+
+def test_the_job_is_valid_under_kuberays_own_schema():
+    definition = yaml.load(need_shared("schemas/ray.io_rayjobs.yaml").read_text(), yaml.CSafeLoader)
+    [schema] = [v["schema"] for v in definition["spec"]["versions"] if v["name"] == "v1"]
+
+    def closed(node):
+        """Kubernetes drops an unknown field in silence."""
+        if not isinstance(node, dict):
+            return node
+        shut = {"additionalProperties": False} if "properties" in node else {}
+        return {key: closed(value) for key, value in node.items()} | shut
+
+    validator = jsonschema.Draft4Validator(closed(schema["openAPIV3Schema"]))
+    [job] = manifests("job.yaml")
+    validator.validate(job)
+    job["spec"]["rayClusterSpec"]["authOptions"] = {"mod": "token"}
+    assert not validator.is_valid(job)
+
+
+@pytest.mark.slow
+def test_the_ray_head_makes_its_token_once(tmp_path):
+    """Only the first half of its command, which starts nothing."""
+    first = compose()["ray-head"]["command"][-1].split("&&")[0]
+    environment = {k: v for k, v in (os.environ | private_environment(tmp_path)).items() if v}
+    del environment["RAY_AUTH_TOKEN"]
+    environment["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    tokens = set()
+    for _ in range(2):
+        subprocess.run(["sh", "-c", first], env=environment, check=True)
+        tokens.add((tmp_path / ".ray" / "auth_token").read_text())
+    assert [len(token) >= 32 for token in tokens] == [True]

@@ -1,6 +1,7 @@
 """Backends that a test can hold up, watch and break."""
 
 import os
+import pydoc
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from examples.colour_captioner import ColourCaptioner
-from lookhere import AttentionMap, WordAttention
+from lookhere import AttentionMap, WordAttention, load_image
 
 
 class Gated(ColourCaptioner):
@@ -80,3 +81,29 @@ class Talkative(ColourCaptioner):
         words = (WordAttention("word", AttentionMap(np.ones((24, 24)))),) * 20
         reply = super().caption(image, targets)
         return replace(reply, results=[replace(each, words=words) for each in reply])
+
+
+class Allergic(ColourCaptioner):
+    """Raises on any image whose width is in TEST_ALLERGY, such as "64,96"; "all" is every one."""
+
+    def caption(self, image, targets):
+        if {"all", str(load_image(image).width)} & set(os.environ["TEST_ALLERGY"].split(",")):
+            raise RuntimeError("allergic")
+        return super().caption(image, targets)
+
+
+class Throwing(ColourCaptioner):
+    """Raises the exception that a target's prefix names."""
+
+    def caption(self, image, targets):
+        if name := targets[0].decoding.prefix:
+            raise pydoc.locate(name)
+        return super().caption(image, targets)
+
+
+class Careless(ColourCaptioner):
+    """Raises for one bad target, where it should give that one an error."""
+
+    def caption(self, image, targets):
+        reply = super().caption(image, targets)
+        return replace(reply, results=list(reply))

@@ -34,3 +34,10 @@ def need_coco():
     if not (folder / "instances.json").exists():
         pytest.skip("no COCO sample; name its folder in LOOKHERE_TEST_DATA")
     return folder
+
+
+def need_shared(name):
+    """Another file that is not ours to ship, from beside that folder."""
+    if not (path := need_coco().parent / name).exists():
+        pytest.skip(f"no {name} beside the COCO sample")
+    return path

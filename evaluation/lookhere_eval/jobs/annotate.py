@@ -288,7 +288,7 @@ def annotate(
             for sample in samples
             if any(_identity(line) not in failed for line in annotator.ids(sample))
         ]:
-            results = fan_out(annotator, remaining, addresses, spread, models)
+            results = fan_out(annotator, remaining, addresses, spread, served)
             resuming.write_the_rest(results, write, done, total, "line")
     errors = sum(failed.values())
     return Count(total, len(failed) - errors, errors, done)

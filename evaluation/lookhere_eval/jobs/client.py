@@ -6,13 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from PIL import Image
+
 from lookhere.channels import Endpoint
 from lookhere.errors import InvalidInput, LookhereError, Overloaded, Unavailable
+from lookhere.images import encode_png
 from lookhere.limits import LIMITS
 from lookhere.policies import Policy
 from lookhere.queries import Query
 from lookhere.remote import RemoteAnswerer, RemoteCaptioner
-from lookhere.results import Answer, Caption, ModelInfo, Reply
+from lookhere.results import Answer, Caption, ModelInfo, Receipt, Reply
 from lookhere.targets import Target
 
 Result = TypeVar("Result")
@@ -21,6 +24,7 @@ Result = TypeVar("Result")
 _TIMEOUT_SECONDS = 1200.0
 # Masks and maps make targets heavy, so a request stays well under the limit on items.
 _ITEMS_PER_CALL = LIMITS.max_items // 2
+_TRIES_OF_A_FAULT = 3
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,10 @@ class Addresses:
     vqa: str | Endpoint | None = None
     patience: float = 60
     no_store: bool = False
+
+
+class ImageFault(LookhereError):
+    """A service that otherwise works fails on this image, every time."""
 
 
 class BulkClient:
@@ -73,37 +81,46 @@ class BulkClient:
     def _in_parts(
         self, role: str, call: Callable[..., Reply[Result]], image: bytes, parts: Sequence[Any]
     ) -> Reply[Result]:
-        replies = [self._retrying(call, image, part) for part in parts]
+        try:
+            replies = [self._retrying(call, image, part) for part in parts]
+        except LookhereError as error:
+            if error.reason != LookhereError.reason:
+                raise
+            plain = Target() if role == "captioner" else Query("What is this?")
+            self._retrying(call, encode_png(Image.effect_noise((64, 64), 64)), [plain])
+            raise ImageFault(str(error)) from error
         for reply in replies:
-            self._check_model(role, reply.receipt.model_revision)
+            self._check_model(role, reply.receipt)
         return Reply([each for reply in replies for each in reply.results], replies[0].receipt)
 
-    def _check_model(self, role: str, revision: str) -> None:
-        expected = self._models.get(role)
-        if expected and revision and not may_continue(expected.revision, revision):
-            raise LookhereError(
-                f"the {role} service replied with model revision {revision}, but this run began "
-                f"with {expected.revision}; serve that one on every replica and run again to resume"
-            )
+    def _check_model(self, role: str, receipt: Receipt) -> None:
+        for what in ("revision", "precision") if role in self._models else ():
+            expected, served = getattr(self._models[role], what), getattr(receipt, f"model_{what}")
+            if served and served != expected:
+                raise LookhereError(
+                    f"the {role} service replied with model {what} {served}, but this run began "
+                    f"with {expected}; serve that one on every replica and run again to resume"
+                )
 
     def _retrying(self, call: Callable[..., Result], *arguments: Any) -> Result:
-        pause, first_failure = 0.1, None
+        pause, faults, away_since, started = 0.1, 0, None, time.monotonic()
         while True:
             try:
                 return call(*arguments)
-            except Unavailable as error:
-                first_failure = first_failure or time.monotonic()
-                # A full queue shows that the service is alive.
-                allowed = _TIMEOUT_SECONDS if isinstance(error, Overloaded) else self._patience
-                if time.monotonic() - first_failure >= allowed:
+            except Overloaded:
+                away_since = None  # a full queue shows that the service is alive
+                if time.monotonic() - started >= _TIMEOUT_SECONDS:
+                    raise
+            except Unavailable:
+                away_since = away_since or time.monotonic()
+                if time.monotonic() - away_since >= self._patience:
+                    raise
+            except LookhereError as error:
+                faults += 1
+                if error.reason != LookhereError.reason or faults == _TRIES_OF_A_FAULT:
                     raise
             time.sleep(pause * random.uniform(0.5, 1))
             pause = min(pause * 2, 2)
-
-
-def may_continue(recorded: str, served: str) -> bool:
-    """A run begun with no adapter uses none, so its model may gain one."""
-    return recorded in (served, served.partition("+namer.")[0])
 
 
 def check_supported(policy: str, captioner: ModelInfo) -> None:

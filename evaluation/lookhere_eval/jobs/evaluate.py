@@ -94,7 +94,8 @@ def _plan(
 ) -> tuple[Experiment, Manifest, dict[str, ModelInfo]]:
     """The experiment, its manifest, and the models that it will run on."""
     with closing(BulkClient(addresses)) as client:
-        models = resuming.as_recorded(client.models(), earlier)
+        served = client.models()
+        models = resuming.as_recorded(served, earlier)
         name_words = sorted({word for name in dataset.categories for word in words(name)})
         neighbours = client.nearest_words(name_words, NEIGHBOURS)
     settings = resolve(options, dataset, models, earlier["settings"] if earlier else None)
@@ -108,4 +109,4 @@ def _plan(
         "partly_labelled": bool(dataset.in_coco) or settings.outside_coco,
         "neighbours": neighbours,
     }
-    return experiment, manifest, models
+    return experiment, manifest, served

@@ -5,26 +5,37 @@ The driver reads the images and writes the results, so workers need no shared fi
 
 import itertools
 from collections import deque
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence, ValuesView
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from lookhere.datasets import Sample
+from lookhere.datasets import Annotation, Sample
 from lookhere.datasets.samples import size_mismatch
 from lookhere.errors import InvalidInput, LookhereError, Unavailable, attempt
 from lookhere.images import image_size
 from lookhere.regions import Size
 from lookhere.results import ModelInfo
-from lookhere_eval.jobs.client import Addresses, BulkClient
+from lookhere_eval.jobs.client import Addresses, BulkClient, ImageFault
 from lookhere_eval.jobs.private_ray import ray_session
 from lookhere_eval.journal import Record
 
 _BATCHES_PER_WORKER = 2  # one can be sent while the other is served
+_FIRST_FAULTS = 4  # if so many images fail the service before one passes, the fault is not theirs
+_DEEPEST = 50  # levels of nesting; far more would fail in pickling, which names no record
 
 Batch = Sequence[tuple[Sample, bytes | InvalidInput]]
-Outcomes = list[list[Record] | LookhereError]
+
+
+@dataclass(frozen=True)
+class _Faulted:
+    records: list[Record]
+    error: InvalidInput
+
+
+Outcome = list[Record] | _Faulted | LookhereError
+Outcomes = list[Outcome]
 
 
 class ImageTask(Protocol):
@@ -65,13 +76,16 @@ class _Worker:
     def close(self) -> None:
         self._client.close()
 
-    def _one(self, sample: Sample, image: bytes | InvalidInput) -> list[Record] | LookhereError:
+    def _one(self, sample: Sample, image: bytes | InvalidInput) -> Outcome:
         try:
             if isinstance(image, InvalidInput):
                 raise image
             return self._task(sample, image, checked_size(sample, image), self._client)
         except InvalidInput as error:
             return error if error.field == "address" else self._task.failed(sample, error)
+        except ImageFault as error:
+            fault = InvalidInput("image", f"{sample.path} always fails: {error}")
+            return _Faulted(self._task.failed(sample, fault), fault)
         except LookhereError as error:  # returned, or Ray would bury its message in a traceback
             return error
 
@@ -88,16 +102,49 @@ def fan_out(
     batch_size = spread.batch_size or (8 if on_gpu else 2)
     remaining = iter(samples)
     batches = (
-        [(sample, attempt(sample.read)) for sample in batch]
+        list(map(_ready_to_send, batch))
         for batch in iter(lambda: list(itertools.islice(remaining, batch_size)), [])
     )
     setup = task, addresses, models
     served = _on_ray(setup, batches, spread) if spread.workers else _here(setup, batches)
     with closing(served):
-        for outcome in itertools.chain.from_iterable(served):
-            if isinstance(outcome, LookhereError):
-                raise outcome
-            yield outcome
+        yield from _records(itertools.chain.from_iterable(served))
+
+
+def _records(outcomes: Iterator[Outcome]) -> Iterator[list[Record]]:
+    """An error's line counts as done, so the first faults are held back until an image passes."""
+    held: list[Outcome] = []
+    for outcome in outcomes:
+        held.append(outcome)
+        if not isinstance(outcome, _Faulted):
+            break
+        if len(held) == _FIRST_FAULTS:
+            raise LookhereError(f"the first {len(held)} images failed; {outcome.error.problem}")
+    if held and isinstance(held[-1], LookhereError):
+        raise held[-1]
+    for outcome in itertools.chain(held, outcomes):
+        if isinstance(outcome, LookhereError):
+            raise outcome
+        yield outcome.records if isinstance(outcome, _Faulted) else outcome
+
+
+def _ready_to_send(sample: Sample) -> tuple[Sample, bytes | InvalidInput]:
+    def shallow(annotation: Annotation) -> Annotation:
+        if not _is_too_deep(list(vars(annotation).values())):
+            return annotation
+        error = InvalidInput("annotation", f"is nested more than {_DEEPEST} levels deep")
+        return Annotation(annotation.id, annotation.category, error)
+
+    return replace(sample, annotations=list(map(shallow, sample.annotations))), attempt(sample.read)
+
+
+def _is_too_deep(level: list[Any]) -> bool:
+    for _ in range(_DEEPEST):
+        inner = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [item for each in inner if isinstance(each, list | ValuesView) for item in each]
+        if not level:
+            return False
+    return True
 
 
 def _here(setup: tuple[Any, ...], batches: Iterable[Batch]) -> Generator[Outcomes, None, None]:

@@ -21,7 +21,6 @@ from lookhere.errors import InvalidInput
 from lookhere.results import ModelInfo
 from lookhere.stored_files import check_unchanged, read_versioned, write_atomically
 from lookhere.targets import Decoding, Steering
-from lookhere_eval.jobs.client import may_continue
 from lookhere_eval.journal import Journal, Manifest, Record
 
 logger = logging.getLogger(__name__)
@@ -121,7 +120,8 @@ def as_recorded(models: Mapping[str, ModelInfo], earlier: Manifest | None) -> di
     captioner = models["captioner"]
     # Labels are scored through the adapter under any policy.
     scores_labels = earlier and any(map(earlier["settings"].get, ("labels", "label_images")))
-    if may_continue(recorded, captioner.revision) and not scores_labels:
+    # A run begun with no adapter uses none, so its model may gain one.
+    if recorded == captioner.revision.partition("+namer.")[0] and not scores_labels:
         captioner = replace(captioner, revision=recorded)
     return {**models, "captioner": captioner}
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from lookhere_services.decoding.filters import Filters, Interruptions, Progress
 from lookhere_services.decoding.rows import PAD, Aim, Row, Step, Stepper, Tokens, padded
 from lookhere_services.decoding.vocabulary import Vocabulary
+from lookhere_services.model import pause
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,7 @@ def decode(
                 grown += [(number, child) for _, child in going]
         if not grown:
             break
+        pause()
         if parents != list(range(len(live))):
             stepper.keep(parents)
             filters.keep(parents)

@@ -42,7 +42,7 @@ class CustomModel:
         # The protocol has no call for scores.
         info = replace(info, abilities=tuple(each for each in info.abilities if each != "score"))
         fingerprint = hashlib.sha256(repr(info).encode()).hexdigest()[:32]
-        self.identity = Identity(info, fingerprint, BatchSizes())
+        self.identity = Identity(info, fingerprint, BatchSizes(), features_are_the_file=True)
         self.encoder = _FileAsItIs()
         self._backend, self._call = backend, call
 
@@ -74,12 +74,12 @@ class CustomModel:
 
 
 def captioner(name: str, hardware: Hardware) -> CustomModel:
-    backend = _constructed(name, Captioner, hardware)
+    backend = constructed(name, Captioner, hardware)
     return CustomModel(backend, backend.caption)
 
 
 def answerer(name: str, hardware: Hardware) -> CustomModel:
-    backend = _constructed(name, Answerer, hardware)
+    backend = constructed(name, Answerer, hardware)
     return CustomModel(backend, backend.answer)
 
 
@@ -87,7 +87,7 @@ def is_import_path(name: str) -> bool:
     return bool(_IMPORT_PATH.fullmatch(name)) and not Path(name).is_dir()
 
 
-def _constructed(name: str, protocol: type, hardware: Hardware) -> Any:
+def constructed(name: str, protocol: type, hardware: Hardware) -> Any:
     module, _, attribute = name.partition(":")
     # An installed command does not see the current folder. Last, so that it shadows nothing.
     if os.getcwd() not in sys.path:

@@ -1,41 +1,71 @@
 """Finding a model's files, in a folder or on Hugging Face."""
 
+import errno
 import hashlib
 import json
+import os
 import re
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lookhere.errors import InvalidInput
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
-_WHOLE_COPY = ("config.json", "preprocessor_config.json", "tokenizer.json", "model.safetensors")
+_WANTED = ["*.json", "*.jinja", "model*.safetensors", "vocab.txt", "merges.txt"]
 
 
 def locate(name: str) -> Path:
-    """The folder of that name, or of that Hugging Face model, fetched if need be."""
+    """The folder of that name, or of the Hugging Face model NAME[@REVISION], fetched if need be."""
     if (folder := Path(name).expanduser()).is_dir():
         return folder
     from huggingface_hub import snapshot_download
 
     if name.startswith((".", "/", "~")):
         raise InvalidInput("model", f"there is no folder {name}")
-    wanted = ["*.json", "model*.safetensors", "vocab.txt", "merges.txt"]
+    repository, _, revision = name.partition("@")
+    fetch = partial(
+        snapshot_download, repository, revision=revision or None, allow_patterns=_WANTED
+    )
     # A whole copy in the cache is used as it is: a start needs no network, and a model cannot
     # change between a run and its resumption.
     with suppress(OSError, ValueError):
-        cached = Path(snapshot_download(name, allow_patterns=wanted, local_files_only=True))
-        if all((cached / each).exists() for each in _WHOLE_COPY):
+        if _is_whole(cached := Path(fetch(local_files_only=True))):
             return cached
     try:
-        return Path(snapshot_download(name, allow_patterns=wanted))
+        return Path(fetch())
     except Exception as error:  # the hub's errors and its HTTP client's share no base class
-        raise InvalidInput(
-            "model",
-            f"{name} is not a folder and could not be fetched from Hugging Face "
-            f"({type(error).__name__}); check the name and the network, or give a folder",
-        ) from error
+        problem = f"{name} is not a folder and could not be fetched from Hugging Face"
+        raise InvalidInput("model", f"{problem}: {_cause(error)}") from error
+
+
+def _is_whole(folder: Path) -> bool:
+    """The hub checks this too, but only for a copy whose list of files it has kept."""
+    weights = {"model.safetensors"}
+    if (index := folder / "model.safetensors.index.json").exists():
+        weights = set(json.loads(index.read_bytes()).get("weight_map", {}).values()) or weights
+    needs = [["config.json"], ["preprocessor_config.json", "processor_config.json"]]
+    if "text_config" in json.loads((folder / "config.json").read_bytes()):
+        needs.append(["tokenizer.json", "vocab.txt"])
+    needs += [[each] for each in weights]
+    return all(any((folder / each).exists() for each in either) for either in needs)
+
+
+def _cause(error: BaseException) -> str:
+    from huggingface_hub import constants, errors
+
+    if isinstance(error, errors.GatedRepoError):
+        return "it is gated; accept its terms there, and set HF_TOKEN"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return "it has no such revision"
+    if isinstance(error, errors.RepositoryNotFoundError):
+        return "there is no such model; for a private one, set HF_TOKEN"
+    for code in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+        # By its words, since the hub's native downloader keeps no number.
+        if os.strerror(code) in str(error):
+            return f"{os.strerror(code)} in {constants.HF_HUB_CACHE}; HF_HOME names another place"
+    return f"{type(error).__name__}; check the name and the network, or give a folder"
 
 
 def read_settings(name: str, path: Path) -> dict[str, Any]:
@@ -48,7 +78,8 @@ def read_settings(name: str, path: Path) -> dict[str, Any]:
 
 def file_digest(path: Path) -> str:
     # The hub's cache names a large file by its SHA-256, which saves reading 2 GB at each start.
-    stored = path.resolve()
+    # Only the first link is followed: that name may itself lead on to a shared store.
+    stored = path.readlink() if path.is_symlink() else path
     if stored.parent.name == "blobs" and _SHA256.fullmatch(stored.name):
         return stored.name
     with path.open("rb") as file:

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lookhere_services.hardware import cpu_has
+
 # Attention takes a few heads at a time, so that their scores stay in the processor's cache.
 _SCORES_IN_CACHE = 1_400_000
 
@@ -71,7 +73,7 @@ class Norm:
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     """Unmasked attention over many keys; each is (batch, heads, tokens, head width)."""
-    if queries.is_cuda or queries.dtype != torch.bfloat16 or torch.cpu._is_amx_tile_supported():
+    if queries.is_cuda or queries.dtype != torch.bfloat16 or cpu_has("amx_tile"):
         return F.scaled_dot_product_attention(queries, keys, values)
     return attention_by_products(queries, keys, values)
 
@@ -95,7 +97,7 @@ def _packing_pays(weight: Tensor, rows: int) -> bool:
     """
     if weight.device.type != "cpu" or not _packing_works(weight.dtype):
         return False
-    return rows < 256 or weight.dtype != torch.float32 or torch.cpu._is_avx512_supported()
+    return rows < 256 or weight.dtype != torch.float32 or cpu_has("avx512_f")
 
 
 @functools.cache

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 import safetensors.torch
 import torch
@@ -29,6 +30,7 @@ logger = logging.getLogger(__name__)
 # Only a request by key waits this long: one with a file starts to encode meanwhile.
 _TIMEOUT_SECONDS = 1.0
 _REST_SECONDS = 3.0
+_QUIET_SECONDS = 300  # between warnings; the metrics count every fault
 # Part of every key. Raise it when preprocessing or the layout of `to_bytes` changes.
 FORMAT_VERSION = 1
 _CHECKSUM = struct.Struct("<I")
@@ -57,7 +59,7 @@ class FeatureCache:
         self._redis = connect_redis(options.redis_url) if options.redis_url else None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._resting_until = 0.0
-        self._healthy = True
+        self._quiet_until = 0.0
 
     def from_memory(self, image: ImageKey) -> Features | None:
         held = self._memory.get(image.digest)
@@ -115,15 +117,14 @@ class FeatureCache:
         try:
             reply = await command(self._redis)
         except (RedisError, OSError) as error:
-            if self._healthy:
+            if time.monotonic() > self._quiet_until:
                 logger.warning("Redis failed (%.200s); going on without it", error)
-            self._healthy = False
+                self._quiet_until = time.monotonic() + _QUIET_SECONDS
             refused = isinstance(error, ResponseError)
             CACHE_FAULTS.labels("refused" if refused else "unreachable").inc()
             if not refused:  # a full Redis can still be read
                 self._resting_until = time.monotonic() + _REST_SECONDS
             return None
-        self._healthy = True
         return reply
 
 
@@ -138,6 +139,13 @@ def connect_redis(url: str) -> Redis:
         )
     except ValueError as error:
         raise InvalidInput("redis", "expected a URL like redis://127.0.0.1:6379") from error
+    try:
+        client.connection_pool.make_connection()  # it opens nothing, but takes the URL's options
+    except (TypeError, ValueError, RedisError) as error:
+        options = ", ".join(parse_qs(urlsplit(url).query))
+        raise InvalidInput(
+            "redis", f"the URL has an option that is not known ({options}); TLS is rediss://"
+        ) from error
     return client
 
 

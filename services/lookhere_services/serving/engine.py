@@ -1,8 +1,9 @@
 """The one way from an image and its items to results: cache, encoder, then batches of items."""
 
 import asyncio
+import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -12,10 +13,14 @@ from torch import Tensor
 from lookhere.errors import ImageNotCached, InvalidInput, LookhereError, attempt
 from lookhere.images import ImageKey, image_size
 from lookhere.results import Receipt, Reply
+from lookhere_services.hardware import why_unusable
 from lookhere_services.model import Features, Model
-from lookhere_services.serving.batcher import Batcher, Stage, Ticket
+from lookhere_services.serving.batcher import Batcher, Broken, Stage, Ticket
 from lookhere_services.serving.cache import CacheOptions, FeatureCache
 from lookhere_services.serving.telemetry import FEATURES
+from lookhere_services.serving.threads import off_loop, settled
+
+logger = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -44,6 +49,9 @@ class Engine:
 
     def __init__(self, model: Model[Any, Any, Any], batcher: Batcher, cache: CacheOptions) -> None:
         self.batcher = batcher
+        if model.identity.features_are_the_file and cache.redis_url:
+            logger.warning("Redis is not used: this model has no features but the image files")
+            cache = replace(cache, redis_url=None)
         self.cache = FeatureCache(model.identity.fingerprint, cache)
         self._model = model
         self._store = not cache.no_store
@@ -51,16 +59,14 @@ class Engine:
         # A decoded photograph can take hundreds of megabytes, so few are open at once.
         at_once = 8 if sizes.encode_images > 1 else 1
         self._decoders = {bulk: asyncio.Semaphore(at_once) for bulk in (False, True)}
-        self._encoding: dict[ImageKey, asyncio.Event] = {}
+        self._encoding: dict[ImageKey, tuple[Ticket, asyncio.Event]] = {}
         self._encode = Stage("encode", self._encode_batch, sizes.encode_images, sizes.encode_images)
         self._run = Stage("decode", self._run_batch, sizes.run_images, sizes.run_rows)
 
     async def encode(self, call: Call) -> Encoded:
         if isinstance(image := call.image, ImageKey):
             return await self.encode_as(call, image, None)
-        return await self.encode_as(
-            call, await asyncio.to_thread(ImageKey.of, image), lambda: image
-        )
+        return await self.encode_as(call, await off_loop(ImageKey.of, image), lambda: image)
 
     async def encode_as(
         self, call: Call, key: ImageKey, file: Callable[[], bytes] | None
@@ -94,17 +100,37 @@ class Engine:
             for index, result in enumerate(results)
         ]
         seconds = call.ticket.queue_seconds, call.ticket.compute_seconds
-        revision = self._model.identity.info.revision
+        model = self._model.identity.info.revision, self._model.identity.info.precision
         return Reply(
-            located, Receipt(image.key, image.features.size, image.source, *seconds, revision)
+            located, Receipt(image.key, image.features.size, image.source, *seconds, *model)
         )
 
+    @contextmanager
+    def _computing(self) -> Iterator[None]:
+        try:
+            with torch.inference_mode():
+                yield
+        except Exception as error:
+            # Some CUDA errors break the context for good.
+            if reason := why_unusable(device := self._model.identity.info.device):
+                raise Broken(f"{device} no longer works: {reason}") from error
+            raise
+
+    def _in_memory(self, items: Sequence[Any]) -> Sequence[Any]:
+        """Run the items, in halves for as long as they do not fit."""
+        if len(items) < 2:
+            return self._model.run(items) if items else []
+        with suppress(torch.OutOfMemoryError):
+            return self._model.run(items)
+        half = len(items) // 2
+        return [*self._in_memory(items[:half]), *self._in_memory(items[half:])]
+
     def _encode_batch(self, prepared: Sequence[Tensor]) -> list[Tensor]:
-        with torch.inference_mode():
+        with self._computing():
             return self._model.encoder.encode(prepared)
 
     def _run_batch(self, batch: Sequence[tuple[Features, Sequence[Any]]]) -> list[list[Any]]:
-        with torch.inference_mode():
+        with self._computing():
             checkers = (self._model.checker(features) for features, _ in batch)
             checked = [
                 [attempt(check, item) for item in items]
@@ -113,7 +139,7 @@ class Engine:
             valid = [
                 each for items in checked for each in items if not isinstance(each, InvalidInput)
             ]
-            results = self._model.run(valid) if valid else []
+            results = self._in_memory(valid)
         if len(results) != len(valid):
             name = self._model.identity.info.name
             raise LookhereError(f"{name} gave {len(results)} results for {len(valid)}")
@@ -123,7 +149,7 @@ class Engine:
     async def _features(
         self, key: ImageKey, file: Callable[[], bytes] | None, ticket: Ticket, store: bool
     ) -> tuple[Features, str]:
-        async with self._alone_with(key):
+        async with self._alone_with(key, ticket):
             if features := self.cache.from_memory(key):
                 return features, "memory"
             reading = self.cache.from_redis(key, keep=store)
@@ -137,10 +163,13 @@ class Engine:
             try:
                 await asyncio.wait([reading, encoding], return_when=asyncio.FIRST_COMPLETED)
                 if not encoding.done() and (features := reading.result()):
+                    encoding.cancel()
                     return features, "redis"
                 features = await encoding
-            finally:
+            except asyncio.CancelledError:
                 encoding.cancel()
+                await settled(encoding)
+                raise
             if store:
                 self.cache.put(key, features)
             return features, "computed"
@@ -151,20 +180,23 @@ class Engine:
             return self._model.encoder.prepare(data), image_size(data)
 
         async with self._decoders[ticket.bulk]:
-            prepared, size = await asyncio.to_thread(prepare)
+            prepared, size = await off_loop(prepare)
         values = await self.batcher.submit(self._encode, prepared, 1, ticket)
         return Features(values, size, key.digest)
 
     @asynccontextmanager
-    async def _alone_with(self, key: ImageKey) -> AsyncIterator[None]:
+    async def _alone_with(self, key: ImageKey, ticket: Ticket) -> AsyncIterator[None]:
         """Requests for one image take turns here, so the first encodes it for them all."""
         while other := self._encoding.get(key):
-            await other.wait()
-        self._encoding[key] = asyncio.Event()
+            if not ticket.bulk:
+                self.batcher.hurry(other[0])
+            await other[1].wait()
+        self._encoding[key] = ticket, asyncio.Event()
         try:
             yield
         finally:
-            self._encoding.pop(key).set()
+            ticket.holds_others_up = False
+            self._encoding.pop(key)[1].set()
 
 
 def _parts(

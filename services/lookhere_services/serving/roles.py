@@ -1,6 +1,5 @@
 """What a captioner and an answerer do with an engine, behind gRPC, TorchServe or a local call."""
 
-import asyncio
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from lookhere_services.serving import distinct, labels, zoom
 from lookhere_services.serving.batcher import Batcher, Stage, Ticket
 from lookhere_services.serving.cache import CacheOptions
 from lookhere_services.serving.engine import Call, Encoded, Engine
+from lookhere_services.serving.threads import off_loop
 
 _TEXTS_A_ROW = 4  # most texts are one token, which costs no step
 
@@ -46,13 +46,16 @@ class Captioning:
         whole, views = await self._views(call, given)
         results = await self._run(call, views, [view.target for view in views])
         wanted = [
-            labels.scoring(target) if isinstance(target, Target) and target.labels else None
-            for target in (view.target for view in views)
+            await off_loop(labels.scoring, each)
+            if isinstance(each, Target) and each.labels
+            else None
+            for each in (view.target for view in views)
         ]
         for at, scores in enumerate(await self._run(call, views, wanted)):
             if (asked := wanted[at]) and isinstance(results[at], Caption):
-                results[at] = labels.labelled(results[at], asked.target.labels, scores)
-        captions = [view.presented(found) for view, found in zip(views, results, strict=True)]
+                scored = results[at], asked.target.labels, scores
+                results[at] = await off_loop(labels.labelled, *scored)
+        captions = await off_loop(lambda: list(map(zoom.View.presented, views, results)))
         captions = await self._told_apart(call, views, captions)
         return self.engine.reply(call, whole, captions, "targets")
 
@@ -97,7 +100,7 @@ class Captioning:
         size = whole.features.size
         if not any(isinstance(target, Target) and target.zoom for target in targets):
             return whole, views
-        windows = await asyncio.to_thread(zoom.windows_for, targets, size)
+        windows = await off_loop(zoom.windows_for, targets, size)
         opened = list(windows)[: LIMITS.max_windows]
         cut = (
             cache(partial(zoom.cut, call.image, opened)) if isinstance(call.image, bytes) else None
@@ -114,7 +117,7 @@ class Captioning:
                     views[at] = replace(views[at], note=f"not zoomed: {why}")
                 continue
             for at in members:
-                views[at] = await asyncio.to_thread(views[at].through, window, seen)
+                views[at] = await off_loop(views[at].through, window, seen)
         return whole, views
 
     async def _run(

@@ -1,6 +1,5 @@
 """The two gRPC services: from messages to a role's calls, and back."""
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -9,8 +8,9 @@ from typing import Any, Protocol, TypeAlias
 import grpc
 from PIL import Image
 
+from lookhere import costs
 from lookhere.checks import check_whole
-from lookhere.errors import LookhereError
+from lookhere.errors import InvalidInput, LookhereError
 from lookhere.images import encode_png
 from lookhere.limits import LIMITS, check_limit
 from lookhere.policies import FORCING_ALONE, FORCING_KINDS, NAMED
@@ -28,10 +28,12 @@ from lookhere_services.serving.batcher import Ticket
 from lookhere_services.serving.engine import Call, Engine
 from lookhere_services.serving.roles import Answering, Captioning
 from lookhere_services.serving.telemetry import REQUEST_ID, observed, request_id
+from lookhere_services.serving.threads import off_loop
 
 Context: TypeAlias = grpc.aio.ServicerContext
 
 _MAX_NEIGHBOURS = 100
+_BYTES_A_RUN = 40  # once it is a number in a `Mask`
 
 
 class Servicer(Protocol):
@@ -46,19 +48,24 @@ class Servicer(Protocol):
 
 
 async def caption(role: Captioning, request: caption_pb2.CaptionRequest) -> Reply[Any]:
-    call = _call(request)
-    return await role.caption(call, await asyncio.to_thread(caption_wire.items_from, request))
+    def read() -> list[Target | InvalidInput]:
+        items, model = caption_wire.items_from(request), (role.info.grid, role.info.decoding)
+        _check_reply(sum(costs.reply_bytes(t, *model) for t in items if isinstance(t, Target)))
+        return items
+
+    return await role.caption(_call(request), await off_loop(read))
 
 
 async def score(role: Captioning, request: caption_pb2.ScoreRequest) -> Reply[Any]:
     call, texts = _call(request), checked_texts("texts", request.texts)
-    targets = await asyncio.to_thread(caption_wire.items_from, request)
+    _check_reply(len(request.targets) * costs.score_bytes(texts))
+    targets = await off_loop(caption_wire.items_from, request)
     return await role.score(call, targets, texts, request.names)
 
 
 async def answer(role: Answering, request: vqa_pb2.AnswerRequest) -> Reply[Any]:
     call = _call(request)
-    return await role.answer(call, await asyncio.to_thread(vqa_wire.items_from, request))
+    return await role.answer(call, await off_loop(vqa_wire.items_from, request))
 
 
 class CaptionServicer:
@@ -86,7 +93,7 @@ class CaptionServicer:
     async def ListNearestWords(
         self, request: caption_pb2.ListNearestWordsRequest, context: Context
     ) -> caption_pb2.ListNearestWordsResponse:
-        async with _reported("ListNearestWords", context):
+        async with reported("ListNearestWords", context):
             words = list(request.words)
             check_limit("words", len(words), LIMITS.max_items, "words")
             for index, word in enumerate(words):
@@ -142,6 +149,17 @@ def _is_bulk(request: Any) -> bool:
     return bool(request.priority == common_pb2.PRIORITY_BULK)
 
 
+def _check_reply(size: int) -> None:
+    check_limit("reply", size, LIMITS.max_reply_bytes, "bytes of attention maps and scores")
+
+
+def _footprint(request: Any) -> int:
+    """The bytes that a request holds while it waits."""
+    targets = getattr(request, "targets", ())
+    runs = sum(len(each.mask.runs) for t in targets for each in (*t.regions, *t.avoid))
+    return int(request.ByteSize()) + _BYTES_A_RUN * runs
+
+
 def _noise() -> Call:
     return Call(encode_png(Image.effect_noise((64, 64), 64)), store=False)
 
@@ -151,19 +169,19 @@ async def _admitted(
     method: str, admission: Admission, request: Any, context: Context
 ) -> AsyncIterator[Callable[[Reply[Any], Callable[[Reply[Any]], Any]], Awaitable[Any]]]:
     """Hold a place for a request about an image. Yields what logs its reply and converts it."""
-    async with _reported(method, context) as logged:
+    async with reported(method, context) as logged:
 
         async def respond(reply: Reply[Any], to_message: Callable[[Reply[Any]], Any]) -> Any:
             failed = sum(isinstance(each, LookhereError) for each in reply.results)
             logged.update(items=len(reply), failed=failed, features=reply.receipt.features)
-            return await asyncio.to_thread(to_message, reply)
+            return await off_loop(to_message, reply)
 
-        with admission.place(request.ByteSize(), _is_bulk(request)):
+        with admission.place(await off_loop(_footprint, request), _is_bulk(request)):
             yield respond
 
 
 @asynccontextmanager
-async def _reported(method: str, context: Context) -> AsyncIterator[dict[str, Any]]:
+async def reported(method: str, context: Context) -> AsyncIterator[dict[str, Any]]:
     """Count and log a call, and turn its error into a status."""
     identifier = request_id(dict(context.invocation_metadata() or ()).get(REQUEST_ID))
     trailer = ((REQUEST_ID, identifier),)

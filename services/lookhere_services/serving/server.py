@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import logging
+import os
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
@@ -16,8 +18,11 @@ from lookhere.channels import PING_MILLISECONDS
 from lookhere.limits import MAX_MESSAGE_BYTES
 from lookhere_services.serving.access import Access, TokenCheck
 from lookhere_services.serving.batcher import Batcher
+from lookhere_services.serving.intake import Intake
 from lookhere_services.serving.ports import cannot_listen, joined
 from lookhere_services.serving.rpc import Servicer
+
+logger = logging.getLogger(__name__)
 
 GRACE_SECONDS = 60
 _OPTIONS = [
@@ -26,6 +31,8 @@ _OPTIONS = [
     # By default a second server would silently take half of the first one's connections.
     ("grpc.so_reuseport", 0),
     ("grpc.http2.min_ping_interval_without_data_ms", PING_MILLISECONDS // 2),
+    # A client looks for new replicas only when a connection ends. Its calls in flight go on.
+    ("grpc.max_connection_age_ms", 60_000),
 ]
 
 # Called on the server's event loop, once its port is bound.
@@ -40,9 +47,9 @@ async def serving(
 
     A `lasting` server warms up before it is ready, and lets calls finish before it stops.
     """
-    server = grpc.aio.server(options=_OPTIONS, interceptors=[TokenCheck(access)])
+    server = grpc.aio.server(options=_OPTIONS, interceptors=[TokenCheck(access), Intake()])
     address = _bind(server, host, port, access)
-    batcher = Batcher()
+    batcher = Batcher(on_broken=_end_the_process)
     servicers = [factory(batcher) for factory in factories]
     status = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(status, server)
@@ -126,3 +133,9 @@ def _bind(server: grpc.aio.Server, host: str, port: int, access: Access) -> str:
         return joined(host, server.add_insecure_port(joined(host, port)))
     except RuntimeError as error:
         raise cannot_listen(host, port, "it may be in use") from error
+
+
+def _end_the_process(reason: str) -> None:
+    """So that it is restarted. A graceful stop would wait for the model's thread."""
+    logger.critical("stopping: %s", reason)
+    os._exit(os.EX_SOFTWARE)

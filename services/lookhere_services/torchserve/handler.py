@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ class Handler:
         settings = json.loads((folder / SETTINGS).read_bytes())
         self._role, self._message, self._serve, self._reply_to = ROLES[settings["role"]]
         gpu = context.system_properties.get("gpu_id")
-        device = "cpu" if gpu is None else f"cuda:{gpu}"
+        device = os.environ.get("LOOKHERE_DEVICE") or ("cpu" if gpu is None else f"cuda:{gpu}")
         hardware = Hardware.choose(device, settings["precision"])
         keep_few_kernels(hardware.device.type, hardware.precision)
         chosen = settings["class"] or folder, device, hardware.precision
@@ -53,7 +54,7 @@ class Handler:
             except InvalidInput as error:
                 context.set_response_status(400, "Bad Request", index)
                 return json.dumps(json_form.error_to(error))
-            return json.dumps(json_form.to_json(message))
+            return json_form.to_json_text(message).decode()
 
         async def replies(role: Any) -> list[str]:
             return await asyncio.gather(*(reply(role, *each) for each in enumerate(batch)))

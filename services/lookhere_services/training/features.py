@@ -85,6 +85,9 @@ def extract(samples: Sequence[Sample], encoder: ImageEncoder, folder: Path) -> S
 def _digest(samples: Sequence[Sample], encoder: ImageEncoder) -> str:
     sizes = [(s.path.name, s.file_size) for s in samples]
     digest = hashlib.sha256(repr((sizes, encoder.spec.side, encoder.hardware.precision)).encode())
+    for sample in samples:  # uncompressed frames have one size, whatever they show
+        if sample.path.suffix.lower() in (".bmp", ".tif", ".tiff", ".ppm") and sample.file_size:
+            digest.update(sample.read())
     for tensor in encoder.weights().values():
         digest.update(tensor.cpu().contiguous().numpy().tobytes())
     return digest.hexdigest()[:24]

@@ -2,27 +2,30 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from typing import Any
 
 import grpc
 
-from lookhere.channels import Endpoint
+from lookhere.channels import HEALTH_CHECK, SERVING, Endpoint
 from lookhere.client import focused, steered_by
 from lookhere.errors import InvalidInput
 from lookhere.images import encode_jpeg, image_size, load_image
 from lookhere.limits import LIMITS, check_limit
 from lookhere.queries import Query
 from lookhere.remote import DEFAULT_TIMEOUT
-from lookhere.results import DEFAULT_LEVEL
+from lookhere.results import DEFAULT_LEVEL, LEVELS
 from lookhere.targets import Target
 from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc, web_pb2
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import common
 from lookhere.wire import vqa as vqa_wire
 from lookhere_services.serving.telemetry import REQUEST_ID
+from lookhere_services.serving.threads import off_loop
 
 _PREVIEW_SIDE = 1280
+_HEALTH_SECONDS = 3
 
 
 class Gateway:
@@ -39,6 +42,18 @@ class Gateway:
         for channel in self._channels:
             await channel.close()
 
+    async def away(self) -> list[str]:
+        """The services that do not say that they are ready."""
+
+        async def is_ready(channel: Any) -> bool:
+            with suppress(grpc.RpcError):
+                reply = await channel.unary_unary(HEALTH_CHECK)(b"", timeout=_HEALTH_SECONDS)
+                return bool(reply == SERVING)
+            return False
+
+        ready = await asyncio.gather(*map(is_ready, self._channels))
+        return [name for name, up in zip(("captioner", "vqa"), ready, strict=True) if not up]
+
     async def caption(self, request: Any, identifier: str) -> Any:
         return await _forward(self._captioner, self._captions.Caption, request, identifier)
 
@@ -54,6 +69,8 @@ class Gateway:
             query = Query(request.question)
         except InvalidInput as error:
             raise type(error)("question", error.problem) from None
+        if level not in LEVELS and level not in (await self.info(None, identifier)).vqa.levels:
+            raise InvalidInput("level", f"{level!r} is not one of {', '.join(LEVELS)}")
         asked = vqa_wire.request_to(image, [query], False, request.no_store)
         answer = vqa_wire.reply_from(await self.answer(asked, identifier))[0]
         target = steered_by(answer, level, Target(policy=request.policy))
@@ -72,7 +89,7 @@ class Gateway:
 
     async def preview(self, request: web_pb2.PreviewRequest, _: str) -> web_pb2.PreviewResponse:
         async with self._decoder:
-            return await asyncio.to_thread(_preview, request.data)
+            return await off_loop(_preview, request.data)
 
     async def info(self, _: None, identifier: str) -> web_pb2.InfoResponse:
         asked = caption_pb2.GetCaptionInfoRequest(all_policies=True), vqa_pb2.GetVqaInfoRequest()

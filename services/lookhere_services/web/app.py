@@ -1,11 +1,12 @@
 """HTTP around the API's calls: token, limits, errors and the page's files."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeVar
 
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
@@ -17,14 +18,18 @@ from lookhere.errors import InvalidInput, LookhereError
 from lookhere.limits import LIMITS, check_limit
 from lookhere.wire import json_form
 from lookhere_services.serving.access import Access
-from lookhere_services.serving.admission import Admission
+from lookhere_services.serving.admission import Admission, upload_deadline
 from lookhere_services.serving.telemetry import REQUEST_ID, observed, request_id
+from lookhere_services.serving.threads import off_loop, settled
 from lookhere_services.web import label_studio
 from lookhere_services.web.api import CALLS, Call, Gateway
 from lookhere_services.web.openapi import description
 
+Result = TypeVar("Result")
+
 # The largest image in base64, and room for its targets.
 MAX_BODY_BYTES = LIMITS.max_image_bytes * 3 // 2
+_LARGE_BYTES = 4 * 2**20
 
 _STATUSES = {
     "INVALID_INPUT": 400,
@@ -49,8 +54,10 @@ def create_app(
     max_queue: int,
     no_store: bool = False,
     studio: label_studio.LabelStudio | None = None,
+    hosts_a_service: bool = False,
 ) -> Starlette:
-    admission = Admission(max_queue)
+    admission = Admission(max_queue, is_measured=not hosts_a_service)
+    large_conversion = asyncio.Lock()
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[dict[str, Gateway]]:
@@ -61,53 +68,59 @@ def create_app(
     async def guarded(
         request: Request,
         authorization: str | None,
-        work: Callable[[Gateway, str], Awaitable[dict[str, Any]]],
+        work: Callable[[Gateway, bytearray, str], Awaitable[bytes]],
     ) -> Response:
         identifier = request_id(request.headers.get(REQUEST_ID))
         headers = {REQUEST_ID: identifier, "Cache-Control": "no-store"}
         try:
-            with observed(request.url.path, identifier):
+            with observed(request.url.path, identifier), admission.room() as take:
                 access.check(authorization)
-                with admission.place(_declared_size(request)):
-                    return JSONResponse(
-                        await work(request.state.gateway, identifier), headers=headers
-                    )
+                body = await _body(request, take) if request.method == "POST" else bytearray()
+                with admission.place(0):
+                    working = work(request.state.gateway, body, identifier)
+                    reply = await _while_connected(request, working)
+                return Response(reply, headers=headers, media_type="application/json")
         except LookhereError as error:
             status = _STATUSES.get(error.reason, 500)
             headers |= {"WWW-Authenticate": "Bearer"} if status == 401 else {}
             return JSONResponse(json_form.error_to(error), status, headers)
 
     async def answer(call: Call, request: Request) -> Response:
-        async def work(gateway: Gateway, identifier: str) -> dict[str, Any]:
+        async def work(gateway: Gateway, body: bytearray, identifier: str) -> bytes:
             message = None
             if call.request:
-                body = await _body(request)
-                message = await asyncio.to_thread(json_form.from_json, body, call.request())
+                message = await converted(json_form.from_json, body, call.request())
                 if no_store and hasattr(message, "no_store"):
                     message.no_store = True
-            reply = await _while_connected(request, call.run(gateway, message, identifier))
-            return await asyncio.to_thread(json_form.to_json, reply)
+            reply = await call.run(gateway, message, identifier)
+            return await converted(json_form.to_json_text, reply)
 
         return await guarded(request, request.headers.get("authorization"), work)
 
     async def answer_studio(run: Callable[..., Awaitable[Any]], request: Request) -> Response:
-        async def work(gateway: Gateway, identifier: str) -> Any:
-            body = await asyncio.to_thread(json_form.json_object, await _body(request))
-            return await _while_connected(request, run(gateway, body, identifier))
+        async def work(gateway: Gateway, body: bytearray, identifier: str) -> bytes:
+            content = await converted(json_form.json_object, body)
+            return json.dumps(await run(gateway, content, identifier)).encode()
 
         return await guarded(
             request, label_studio.as_bearer(request.headers.get("authorization")), work
         )
+
+    async def converted(convert: Callable[..., Result], given: Any, *more: Any) -> Result:
+        """Large bodies take turns: as objects, each takes many times its size."""
+        size = len(given) if isinstance(given, bytearray) else await off_loop(given.ByteSize)
+        async with large_conversion if size > _LARGE_BYTES else nullcontext():
+            return await off_loop(convert, given, *more)
 
     routes = [
         Route(call.path, partial(answer, call), methods=["POST" if call.request else "GET"])
         for call in CALLS
     ]
     routes.append(Route("/openapi.json", _fixed(JSONResponse(description()))))
-    routes.append(Route("/health", _fixed(JSONResponse({"status": "ready"}))))
+    routes.append(Route("/health", partial(_health, "ready")))
     if studio:
         predict = partial(label_studio.predict, studio, no_store)
-        routes.append(Route("/label-studio/health", _fixed(JSONResponse({"status": "UP"}))))
+        routes.append(Route("/label-studio/health", partial(_health, "UP")))
         # It reports every edit to its model, which has nothing to learn from them.
         routes.append(Route("/label-studio/webhook", _fixed(JSONResponse({})), methods=["POST"]))
         routes += [
@@ -128,22 +141,24 @@ def _fixed(response: Response) -> Callable[[Request], Awaitable[Response]]:
     return send
 
 
-def _declared_size(request: Request) -> int:
-    chunked = "transfer-encoding" in request.headers
-    size = MAX_BODY_BYTES if chunked else int(request.headers.get("content-length", 0))
-    check_limit("request", size, MAX_BODY_BYTES, "bytes")
-    return size
+async def _health(word: str, request: Request) -> Response:
+    if away := await request.state.gateway.away():
+        return JSONResponse({"status": "unavailable", "away": away}, 503)
+    return JSONResponse({"status": word})
 
 
-async def _body(request: Request) -> bytearray:
+async def _body(request: Request, take_room: Callable[[int], None]) -> bytearray:
+    check_limit("request", int(request.headers.get("content-length", 0)), MAX_BODY_BYTES, "bytes")
     # Another site's page can send a form here without asking, but not JSON.
     if not request.headers.get("content-type", "").lower().startswith("application/json"):
         raise InvalidInput("request", "needs the header Content-Type: application/json")
     body = bytearray()
     try:
-        async for part in request.stream():
-            body += part
-            check_limit("request", len(body), MAX_BODY_BYTES, "bytes")
+        async with upload_deadline():
+            async for part in request.stream():
+                take_room(len(part))
+                body += part
+                check_limit("request", len(body), MAX_BODY_BYTES, "bytes")
     except ClientDisconnect:
         raise InvalidInput("request", "ended before its body did") from None
     return body
@@ -163,5 +178,6 @@ async def _while_connected(request: Request, work: Awaitable[Any]) -> Any:
             raise InvalidInput("request", "was abandoned by its caller")
         return working.result()
     finally:
-        working.cancel()
         leaving.cancel()
+        working.cancel()
+        await settled(working)

@@ -1,6 +1,5 @@
 """Label Studio's ML backend: a box drawn there comes back with its name and caption."""
 
-import asyncio
 import base64
 import binascii
 import json
@@ -21,6 +20,7 @@ from lookhere.limits import LIMITS, check_limit
 from lookhere.regions import Box, Size
 from lookhere.targets import Target
 from lookhere.wire import caption as caption_wire
+from lookhere_services.serving.threads import off_loop
 from lookhere_services.web.api import Gateway
 
 _FETCH_SECONDS = 30
@@ -112,8 +112,8 @@ async def predict(
     if not shapes:  # a task was only opened
         return {"results": [{"result": []} for _ in tasks]}
     check_limit("context", len(shapes), LIMITS.max_items, "boxes")
-    image = await asyncio.to_thread(studio.image, address)
-    size = await asyncio.to_thread(image_size, image)
+    image = await off_loop(studio.image, address)
+    size = await off_loop(image_size, image)
     boxes = [_box(shape, size).clipped(size) for shape in shapes]
     request = caption_wire.request_to(
         image, [Target(box, zoom=True) for box in boxes], False, no_store

@@ -10,8 +10,12 @@ import numpy as np
 from lookhere.datasets.json_file import Entry, JsonFile
 from lookhere.datasets.samples import Annotation, Sample
 from lookhere.errors import InvalidInput
+from lookhere.images import check_size
+from lookhere.limits import LIMITS, check_limit
 from lookhere.regions import Mask, Size
 
+# pycocotools takes about 50 bytes for each pixel of outline, and joins polygons one by one.
+MAX_PERIMETER, MAX_POLYGONS = 1_000_000, 4096
 _OWN_FIELDS = frozenset({"id", "image_id", "category_id", "bbox", "segmentation", "iscrowd"})
 
 
@@ -81,15 +85,18 @@ def segmentation_mask(segmentation: Any, size: Size) -> Mask:
         if isinstance(segmentation, dict):
             height, width = segmentation["size"]
             counts = segmentation["counts"]
-            return Mask(height, width, _expand(counts) if isinstance(counts, str) else counts)
-        return _polygon_mask(segmentation or [], size)
+            runs = _expand(counts) if isinstance(counts, str) else counts
+        else:
+            (width, height), runs = size, _polygon_runs(segmentation or [], size)
+        check_limit("segmentation", len(runs), LIMITS.max_map_cells, "runs")
+        return Mask(height, width, runs)
     except InvalidInput:
         raise
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InvalidInput("segmentation", "is neither polygons nor run lengths") from error
 
 
-def _polygon_mask(polygons: list[Any], size: Size) -> Mask:
+def _polygon_runs(polygons: list[Any], size: Size) -> list[int]:
     from pycocotools import mask as coco_mask
 
     if polygons and not isinstance(polygons[0], list):  # one polygon, not wrapped in a list
@@ -101,9 +108,14 @@ def _polygon_mask(polygons: list[Any], size: Size) -> Mask:
         raise InvalidInput("segmentation", "has no polygon of three or more points")
     if any(len(points) % 2 or not (abs(points) <= 10 * max(size)).all() for points in outlines):
         raise InvalidInput("segmentation", "has a polygon that is not x, y pairs near the image")
+    check_size("segmentation", *size)
+    check_limit("segmentation", len(outlines), MAX_POLYGONS, "polygons")
+    corners = [points.reshape(-1, 2) for points in outlines]
+    edges = np.concatenate([abs(each - np.roll(each, 1, 0)).max(1) for each in corners])
+    check_limit("segmentation", int(np.ceil(edges).sum()), MAX_PERIMETER, "pixels of outline")
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         parts = coco_mask.frPyObjects([points.tolist() for points in outlines], size[1], size[0])
-        return Mask(size[1], size[0], _expand(coco_mask.merge(parts)["counts"].decode()))
+        return _expand(coco_mask.merge(parts)["counts"].decode())
 
 
 def _expand(compressed: str) -> list[int]:

@@ -55,7 +55,7 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., field: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Receipt(_message.Message):
-    __slots__ = ("image_key", "image_width", "image_height", "features", "queue_seconds", "compute_seconds", "model_revision")
+    __slots__ = ("image_key", "image_width", "image_height", "features", "queue_seconds", "compute_seconds", "model_revision", "model_precision")
     IMAGE_KEY_FIELD_NUMBER: _ClassVar[int]
     IMAGE_WIDTH_FIELD_NUMBER: _ClassVar[int]
     IMAGE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
@@ -63,6 +63,7 @@ class Receipt(_message.Message):
     QUEUE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MODEL_REVISION_FIELD_NUMBER: _ClassVar[int]
+    MODEL_PRECISION_FIELD_NUMBER: _ClassVar[int]
     image_key: str
     image_width: int
     image_height: int
@@ -70,10 +71,11 @@ class Receipt(_message.Message):
     queue_seconds: float
     compute_seconds: float
     model_revision: str
-    def __init__(self, image_key: _Optional[str] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., features: _Optional[_Union[FeatureSource, str]] = ..., queue_seconds: _Optional[float] = ..., compute_seconds: _Optional[float] = ..., model_revision: _Optional[str] = ...) -> None: ...
+    model_precision: str
+    def __init__(self, image_key: _Optional[str] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., features: _Optional[_Union[FeatureSource, str]] = ..., queue_seconds: _Optional[float] = ..., compute_seconds: _Optional[float] = ..., model_revision: _Optional[str] = ..., model_precision: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_image_bytes", "max_image_pixels", "max_items", "max_regions", "max_map_cells", "max_text_characters", "max_tokens", "max_beams", "max_texts", "max_windows")
+    __slots__ = ("max_image_bytes", "max_image_pixels", "max_items", "max_regions", "max_map_cells", "max_text_characters", "max_tokens", "max_beams", "max_texts", "max_windows", "max_side", "max_request_regions", "max_request_runs", "max_reply_bytes")
     MAX_IMAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_IMAGE_PIXELS_FIELD_NUMBER: _ClassVar[int]
     MAX_ITEMS_FIELD_NUMBER: _ClassVar[int]
@@ -84,6 +86,10 @@ class Limits(_message.Message):
     MAX_BEAMS_FIELD_NUMBER: _ClassVar[int]
     MAX_TEXTS_FIELD_NUMBER: _ClassVar[int]
     MAX_WINDOWS_FIELD_NUMBER: _ClassVar[int]
+    MAX_SIDE_FIELD_NUMBER: _ClassVar[int]
+    MAX_REQUEST_REGIONS_FIELD_NUMBER: _ClassVar[int]
+    MAX_REQUEST_RUNS_FIELD_NUMBER: _ClassVar[int]
+    MAX_REPLY_BYTES_FIELD_NUMBER: _ClassVar[int]
     max_image_bytes: int
     max_image_pixels: int
     max_items: int
@@ -94,7 +100,11 @@ class Limits(_message.Message):
     max_beams: int
     max_texts: int
     max_windows: int
-    def __init__(self, max_image_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., max_items: _Optional[int] = ..., max_regions: _Optional[int] = ..., max_map_cells: _Optional[int] = ..., max_text_characters: _Optional[int] = ..., max_tokens: _Optional[int] = ..., max_beams: _Optional[int] = ..., max_texts: _Optional[int] = ..., max_windows: _Optional[int] = ...) -> None: ...
+    max_side: int
+    max_request_regions: int
+    max_request_runs: int
+    max_reply_bytes: int
+    def __init__(self, max_image_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., max_items: _Optional[int] = ..., max_regions: _Optional[int] = ..., max_map_cells: _Optional[int] = ..., max_text_characters: _Optional[int] = ..., max_tokens: _Optional[int] = ..., max_beams: _Optional[int] = ..., max_texts: _Optional[int] = ..., max_windows: _Optional[int] = ..., max_side: _Optional[int] = ..., max_request_regions: _Optional[int] = ..., max_request_runs: _Optional[int] = ..., max_reply_bytes: _Optional[int] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
     __slots__ = ("name", "revision", "grid_height", "grid_width", "precision", "device", "policies", "default_policy", "levels", "answers", "limits", "abilities")

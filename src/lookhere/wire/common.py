@@ -5,7 +5,7 @@ from dataclasses import asdict, fields
 import numpy as np
 
 from lookhere.errors import InvalidInput
-from lookhere.images import ImageKey
+from lookhere.images import ImageKey, check_size
 from lookhere.limits import LIMITS, Limits, check_limit
 from lookhere.regions import AttentionMap
 from lookhere.results import ModelInfo, Receipt
@@ -46,6 +46,7 @@ def map_to(attention: AttentionMap) -> pb.AttentionMap:
 def map_from(message: pb.AttentionMap) -> AttentionMap:
     cells = message.height * message.width
     check_limit("map", cells, LIMITS.max_map_cells, "cells")
+    check_size("map", message.width, message.height)
     if len(message.weights) != cells:
         shape = f"{message.height} x {message.width}"
         raise InvalidInput("map.weights", f"has {len(message.weights)} values, not {shape}")
@@ -62,6 +63,7 @@ def receipt_to(receipt: Receipt) -> pb.Receipt:
         queue_seconds=receipt.queue_seconds,
         compute_seconds=receipt.compute_seconds,
         model_revision=receipt.model_revision,
+        model_precision=receipt.model_precision,
     )
 
 
@@ -73,6 +75,7 @@ def receipt_from(message: pb.Receipt) -> Receipt:
         message.queue_seconds,
         message.compute_seconds,
         message.model_revision,
+        message.model_precision,
     )
 
 

@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from lookhere.images import load_image
+from lookhere_services.model import pause
 from lookhere_services.models.blip.checkpoint import Checkpoint
 from lookhere_services.models.layers import attention
 
@@ -75,6 +76,7 @@ class VisionEncoder:
         x = self.embed(x.permute(0, 1, 3, 5, 2, 4).reshape(len(x), self.side**2, -1))
         x = torch.cat([self.class_token.expand(len(x), -1, -1), x], dim=1) + self.positions
         for block in self.blocks:
+            pause()
             x = block(x)
         return self.norm(x)
 
