@@ -13,7 +13,7 @@ from typing import Any
 from lookhere.errors import InvalidInput
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
-_WANTED = ["*.json", "*.jinja", "model*.safetensors", "vocab.txt", "merges.txt"]
+_WANTED = ["*.json", "model*.safetensors", "vocab.txt", "merges.txt"]
 
 
 def locate(name: str) -> Path:
@@ -45,10 +45,12 @@ def _is_whole(folder: Path) -> bool:
     weights = {"model.safetensors"}
     if (index := folder / "model.safetensors.index.json").exists():
         weights = set(json.loads(index.read_bytes()).get("weight_map", {}).values()) or weights
-    needs = [["config.json"], ["preprocessor_config.json", "processor_config.json"]]
-    if "text_config" in json.loads((folder / "config.json").read_bytes()):
-        needs.append(["tokenizer.json", "vocab.txt"])
-    needs += [[each] for each in weights]
+    needs = [
+        ["config.json"],
+        ["preprocessor_config.json", "processor_config.json"],
+        ["tokenizer.json", "vocab.txt"],
+        *([each] for each in weights),
+    ]
     return all(any((folder / each).exists() for each in either) for either in needs)
 
 
