@@ -13,6 +13,7 @@ import grpc
 import numpy as np
 import pytest
 from google.protobuf.json_format import MessageToDict
+from google.protobuf.message import DecodeError
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -23,6 +24,7 @@ from lookhere import Box, Client, Decoding, InvalidInput, LimitExceeded, Mask, T
 from lookhere.calls import target_parts
 from lookhere.channels import Endpoint
 from lookhere.datasets.coco import segmentation_mask
+from lookhere.errors import attempt
 from lookhere.geometry import mask_coverage, resample
 from lookhere.images import encode_png
 from lookhere.v1 import caption_pb2 as pb
@@ -88,10 +90,24 @@ def test_a_polygon_is_bounded_by_its_outline():
         segmentation_mask({"size": [2000, 1000], "counts": [1] * 2_000_000}, (1000, 2000))
 
 
+def not_plain(data):
+    """Protobuf refuses it too, or it has an unknown field, which may be of a retired kind."""
+    try:
+        request = pb.CaptionRequest.FromString(data)
+    except DecodeError:
+        return True
+    size = request.ByteSize()
+    request.DiscardUnknownFields()
+    return request.ByteSize() < size
+
+
 @given(st.binary(max_size=40))
 def test_counting_any_bytes_passes_or_refuses(junk):
     whole = request_to(png(), [Box(1, 2, 3, 4)], False, False).SerializeToString()
     check_message(whole, pb.CaptionRequest.DESCRIPTOR)
+    as_a_target = whole + bytes([0x12, len(junk)]) + junk
+    if attempt(check_message, as_a_target, pb.CaptionRequest.DESCRIPTOR):
+        assert not_plain(as_a_target)
     with pytest.raises(InvalidInput, match="request"):
         check_message(whole + b"\x12\x7f" + junk, pb.CaptionRequest.DESCRIPTOR)
 

@@ -7,21 +7,27 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
+from PIL import Image
+from prometheus_client import REGISTRY
 
 from benchmarks.processes import served
-from lookhere import Box, Client, Decoding, InvalidInput, LookhereError, Target
+from lookhere import Box, Client, Decoding, ImageKey, InvalidInput, LookhereError, Target
+from lookhere.datasets import Sample
 from lookhere_services.hardware import Hardware
-from lookhere_services.model import pause
+from lookhere_services.model import ON_PAUSE, Features, Scoring, pause
 from lookhere_services.models import hub
 from lookhere_services.serving import server
+from lookhere_services.serving.admission import Admission
 from lookhere_services.serving.batcher import Batcher, Stage, Ticket
-from lookhere_services.serving.cache import CacheOptions, connect_redis
+from lookhere_services.serving.cache import CacheOptions, FeatureCache, connect_redis
 from lookhere_services.serving.engine import Call, Engine
 from lookhere_services.serving.threads import off_loop
+from lookhere_services.training import features
 from tests.support.data import png
 from tests.support.http import post
 from tests.support.needs import ROOT
@@ -70,14 +76,10 @@ def test_an_interactive_job_runs_between_the_steps_of_a_bulk_one():
 
 
 def test_a_real_call_is_the_same_inside_the_pauses_of_another(captioner):
-    from lookhere_services.model import ON_PAUSE
-
     outer, inner = [Box(5, 5, 30, 30), Box(30, 10, 20, 30)], [Box(0, 0, 20, 40)]
     model, found = captioner.model, []
 
     def run(image, boxes):
-        from lookhere_services.model import Features
-
         [values] = model.encoder.encode([model.encoder.prepare(image)])
         check = model.checker(Features(values, (64, 48), key=str(len(boxes))))
         return model.run([check(Target(box, policy="tapered-4")) for box in boxes])
@@ -96,6 +98,20 @@ def test_a_real_call_is_the_same_inside_the_pauses_of_another(captioner):
             ON_PAUSE.reset(before)
     assert len(found) > 4
     assert all(each == expected[1] for each in found)
+
+
+@torch.inference_mode()
+def test_scoring_pauses_between_its_steps_too(captioner):
+    model, pauses = captioner.model, []
+    [values] = model.encoder.encode([model.encoder.prepare(png())])
+    item = Scoring(Target(Box(5, 5, 30, 30), policy="tapered-4"), ("a b c d",), names=False)
+    checked = model.checker(Features(values, (64, 48)))(item)
+    before = ON_PAUSE.set(lambda: pauses.append(None))
+    try:
+        model.run([checked])
+    finally:
+        ON_PAUSE.reset(before)
+    assert len(pauses) >= 3
 
 
 def test_a_cancelled_job_stops_at_its_next_step_and_counts_until_then():
@@ -308,3 +324,35 @@ def test_a_gpu_that_is_listed_but_cannot_run_is_explained(monkeypatch, caplog):
 def test_check_tests_a_backend_as_it_is(cli):
     code, out, _ = cli("check", "captioner", "--model", "tests.support.backends:Careless")
     assert (code, "FAIL" in out) == (1, True)
+
+
+def test_a_full_redis_that_can_be_read_is_warned_of_once(redis, caplog):
+    redis.client.config_set("maxmemory", 1)
+
+    async def work():
+        cache = FeatureCache("model", CacheOptions(redis.url))
+        for seed in range(3):
+            key = ImageKey.of(png(seed))
+            await cache.from_redis(key, keep=True)
+            cache.put(key, Features(torch.zeros(4), (1, 1), key.digest))
+            await asyncio.gather(*cache._tasks)
+        await cache.close()
+
+    asyncio.run(work())
+    assert caplog.text.count("Redis failed") == 1
+
+
+def test_a_call_that_passes_two_admissions_is_one_in_the_queue():
+    before = REGISTRY.get_sample_value("lookhere_queue_depth")
+    with Admission(4, is_measured=False).place(0), Admission(4).place(0):
+        assert REGISTRY.get_sample_value("lookhere_queue_depth") == before + 1
+
+
+def test_frames_of_one_name_and_size_do_not_share_training_features(tmp_path):
+    hardware = Hardware.choose("cpu", "fp32")
+    encoder = SimpleNamespace(spec=SimpleNamespace(side=8), hardware=hardware, weights=dict)
+    digests = set()
+    for colour in ("red", "blue", "red"):
+        Image.new("RGB", (8, 8), colour).save(tmp_path / "0.bmp")
+        digests.add(features._digest([Sample(0, tmp_path / "0.bmp")], encoder))
+    assert len(digests) == 2

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from lookhere_services.decoding.rows import Row, Source, StepperFor, Tokens
 from lookhere_services.decoding.search import next_reading, prefill
+from lookhere_services.model import pause
 
 # Hypotheses x tokens in one batch's cache.
 _ROOM = 4096
@@ -87,5 +88,6 @@ def _walk(
                 parents.append(parent)
         if not (live := grown):
             return found
+        pause()
         stepper.keep(parents)
         output = stepper.step(*next_reading([(rows[number], each) for number, each in live]))
