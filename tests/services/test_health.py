@@ -304,6 +304,18 @@ def test_a_pinned_revision_is_read_from_the_cache(tiny, tmp_path, monkeypatch):
         hub.locate(f"someone/model@{'b' * 40}")
 
 
+def test_only_a_model_that_reads_text_needs_its_tokenizer_cached(tmp_path, monkeypatch):
+    def download(*_, local_files_only=False, **__):
+        return tmp_path if local_files_only else tmp_path / "fetched"
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    for name in ("config.json", "preprocessor_config.json", "model.safetensors"):
+        (tmp_path / name).write_text("{}")
+    assert hub.locate("someone/model") == tmp_path
+    (tmp_path / "config.json").write_text('{"text_config": {}}')
+    assert hub.locate("someone/model") == tmp_path / "fetched"
+
+
 def test_a_cached_file_is_not_hashed_again(tmp_path):
     (tmp_path / "shared").write_text("weights")
     (tmp_path / "blobs").mkdir()

@@ -13,7 +13,7 @@ from typing import Any
 from lookhere.errors import InvalidInput
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
-_WANTED = ["*.json", "model*.safetensors", "vocab.txt", "merges.txt"]
+_WANTED = ["*.json", "*.jinja", "model*.safetensors", "vocab.txt", "merges.txt"]
 
 
 def locate(name: str) -> Path:
@@ -46,11 +46,11 @@ def _is_whole(folder: Path) -> bool:
     if (index := folder / "model.safetensors.index.json").exists():
         weights = set(json.loads(index.read_bytes()).get("weight_map", {}).values()) or weights
     needs = [
-        ["config.json"],
         ["preprocessor_config.json", "processor_config.json"],
-        ["tokenizer.json", "vocab.txt"],
         *([each] for each in weights),
     ]
+    if {"text_config", "vocab_size"} & set(json.loads((folder / "config.json").read_bytes())):
+        needs.append(["tokenizer.json", "vocab.txt"])
     return all(any((folder / each).exists() for each in either) for either in needs)
 
 

@@ -72,7 +72,7 @@ def _model_files(model: str) -> list[Path]:
     found = [path for path in locate(model).iterdir() if path.is_file()]
     if not any(path.suffix == ".safetensors" for path in found):
         raise InvalidInput("model", f"{model} holds no .safetensors file")
-    return [path for path in found if path.suffix in (".json", ".txt", ".safetensors")]
+    return [path for path in found if path.suffix in (".json", ".jinja", ".txt", ".safetensors")]
 
 
 def _archive(settings: dict[str, object], contents: list[Path], out: Path) -> None:
