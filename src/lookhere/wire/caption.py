@@ -61,15 +61,15 @@ def score_request_to(
 
 def items_from(request: pb.CaptionRequest | pb.ScoreRequest) -> list[Target | InvalidInput]:
     check_limit(ITEMS, len(request.targets), LIMITS.max_items, ITEMS)
-    return [attempt(_target_from, each) for each in request.targets] or [Target()]
+    return [attempt(target_from, each) for each in request.targets] or [Target()]
 
 
-def _target_from(message: pb.Target) -> Target:
+def target_from(message: pb.Target) -> Target:
     count = len(message.regions) + len(message.avoid)
     check_limit("regions", count, LIMITS.max_regions, "regions")
     return Target(
-        _regions_from("regions", message.regions),
-        avoid=_regions_from("avoid", message.avoid),
+        regions_from("regions", message.regions),
+        avoid=regions_from("avoid", message.avoid),
         policy=message.policy,
         steering=_steering_from(message.steering),
         decoding=Decoding(**_set_fields(message.decoding, Decoding)),
@@ -85,7 +85,7 @@ def reply_to(reply: Reply[Caption]) -> pb.CaptionResponse:
     results = [
         pb.CaptionResult(error=item_error_to(result))
         if isinstance(result, InvalidInput)
-        else pb.CaptionResult(caption=_caption_to(result))
+        else pb.CaptionResult(caption=caption_to(result))
         for result in reply.results
     ]
     return pb.CaptionResponse(results=results, receipt=common.receipt_to(reply.receipt))
@@ -93,7 +93,7 @@ def reply_to(reply: Reply[Caption]) -> pb.CaptionResponse:
 
 def reply_from(message: pb.CaptionResponse) -> Reply[Caption]:
     results = [
-        item_error_from(result.error) if result.HasField("error") else _caption_from(result.caption)
+        item_error_from(result.error) if result.HasField("error") else caption_from(result.caption)
         for result in message.results
     ]
     return Reply(results, common.receipt_from(message.receipt))
@@ -138,13 +138,13 @@ def info_from(message: pb.GetCaptionInfoResponse) -> ModelInfo:
 def _targets_to(given: Sequence[Target | Region]) -> list[pb.Target]:
     targets = as_targets(given)
     warn_of_fractions(region for each in targets for region in (*each.regions, *each.avoid))
-    return list(map(_target_to, targets))
+    return list(map(target_to, targets))
 
 
-def _target_to(target: Target) -> pb.Target:
+def target_to(target: Target) -> pb.Target:
     return pb.Target(
-        regions=map(_region_to, target.regions),
-        avoid=map(_region_to, target.avoid),
+        regions=map(region_to, target.regions),
+        avoid=map(region_to, target.avoid),
         policy=target.policy,
         steering=_steering_to(_stated(target.steering)),
         decoding=pb.Decoding(**_stated(target.decoding)),
@@ -176,7 +176,7 @@ def _set_fields(message: Message, options: type[Options]) -> dict[str, Any]:
     return {field.name: value for field, value in message.ListFields() if field.name in known}
 
 
-def _region_to(region: Region) -> pb.Region:
+def region_to(region: Region) -> pb.Region:
     if isinstance(region, Box):
         return pb.Region(box=pb.Box(**asdict(region)))
     if isinstance(region, Point):
@@ -191,17 +191,17 @@ def _region_to(region: Region) -> pb.Region:
     return pb.Region(map=common.map_to(region))
 
 
-def _regions_from(field: str, messages: Sequence[pb.Region]) -> list[Region]:
+def regions_from(field: str, messages: Sequence[pb.Region]) -> list[Region]:
     regions = []
     for index, message in enumerate(messages):
         try:
-            regions.append(_region_from(message))
+            regions.append(region_from(message))
         except InvalidInput as error:
             raise error.within(f"{field}[{index}]") from None
     return regions
 
 
-def _region_from(message: pb.Region) -> Region:
+def region_from(message: pb.Region) -> Region:
     match message.WhichOneof("shape"):
         case "box":
             return Box(message.box.x, message.box.y, message.box.width, message.box.height)
@@ -217,7 +217,7 @@ def _region_from(message: pb.Region) -> Region:
     raise InvalidInput("shape", "is not set; give a box, point, mask, map or whole_image")
 
 
-def _caption_to(caption: Caption) -> pb.Caption:
+def caption_to(caption: Caption) -> pb.Caption:
     return pb.Caption(
         text=caption.text,
         log_probability=caption.log_probability,
@@ -227,7 +227,7 @@ def _caption_to(caption: Caption) -> pb.Caption:
             for each in caption.words
         ],
         end_attention=common.map_to(caption.end_attention) if caption.end_attention else None,
-        alternatives=map(_caption_to, caption.alternatives),
+        alternatives=map(caption_to, caption.alternatives),
         name=caption.name,
         name_confidence=caption.name_confidence,
         name_alternatives=map(asdict, caption.name_alternatives),
@@ -239,14 +239,14 @@ def _caption_to(caption: Caption) -> pb.Caption:
     )
 
 
-def _caption_from(message: pb.Caption) -> Caption:
+def caption_from(message: pb.Caption) -> Caption:
     return Caption(
         message.text,
         message.log_probability,
         message.cut_off,
         tuple(WordAttention(each.word, common.map_from(each.attention)) for each in message.words),
         common.map_from(message.end_attention) if message.HasField("end_attention") else None,
-        tuple(map(_caption_from, message.alternatives)),
+        tuple(map(caption_from, message.alternatives)),
         message.name,
         message.name_confidence if message.HasField("name_confidence") else None,
         tuple(Alternative(each.text, each.confidence) for each in message.name_alternatives),
