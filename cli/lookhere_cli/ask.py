@@ -38,5 +38,5 @@ def run(arguments: argparse.Namespace) -> int:
         print(f"box:     {','.join(f'{value:g}' for value in box)}")
     if arguments.overlay:
         drawn = picture(photo, result.attention.weights, [result.box], frame=size)
-        pictures.save(contact_sheet([(drawn, result.caption)]), arguments.overlay)
+        pictures.save(contact_sheet([(drawn, result.caption)], legend=True), arguments.overlay)
     return 0

@@ -167,4 +167,4 @@ def _draw(
             shown += [(each.attention.weights, each.word) for each in result.words]
         panels += [(picture(photo, cells, boxes, frame=size), title) for cells, title in shown]
     if panels:
-        pictures.save(contact_sheet(panels), arguments.overlay)
+        pictures.save(contact_sheet(panels, legend=True), arguments.overlay)

@@ -14,6 +14,8 @@ Values = NDArray[np.floating]
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 COLOURS = ("#E69F00", "#56B4E9", "#009E73", "#F0E442", "#CC79A7", "#D55E00", "#0072B2")
+# RGBA from the least attention to the most. It gains light, so a dark thing stands out too.
+HEAT = ((15, 15, 60, 130), (130, 40, 140, 120), (240, 110, 40, 130), (255, 240, 70, 150))
 _SIDE = 448
 _GAP = 10
 _LINE = 22
@@ -39,6 +41,13 @@ def blend(grey: Values, image: Values) -> Values:
     return 0.7 * grey + 0.3 * image
 
 
+def heat(attention: Values) -> Image.Image:
+    """A pixel for each cell, to stretch over a photograph."""
+    stops, grey = np.linspace(0, 1, len(HEAT)), to_grey(attention)
+    channels = [np.interp(grey, stops, channel) for channel in np.transpose(HEAT)]
+    return Image.fromarray(np.rint(np.stack(channels, -1)).astype(np.uint8))
+
+
 def picture(
     image: Image.Image,
     attention: Values | None = None,
@@ -56,9 +65,8 @@ def picture(
     size = (max(round(frame[0] * scale), 1), max(round(frame[1] * scale), 1))
     shown = image.resize(size, Image.Resampling.BICUBIC)
     if attention is not None:
-        grey = Image.fromarray(to_grey(attention).astype(np.float32))
-        cells = np.asarray(grey.resize(size, Image.Resampling.NEAREST))[..., None]
-        shown = Image.fromarray(np.rint(255 * blend(cells, np.asarray(shown) / 255)).astype("u1"))
+        overlay = heat(attention).resize(size, Image.Resampling.BILINEAR)
+        shown.paste(overlay, mask=overlay)
     draw = ImageDraw.Draw(shown)
     for index, box in enumerate(boxes):
         x, y, width, height = (value * scale for value in box.clipped(frame).xywh)
@@ -80,14 +88,16 @@ def numbered(image: Image.Image, boxes: Mapping[int, Box], frame: Size) -> Image
     return shown
 
 
-def contact_sheet(panels: Sequence[tuple[Image.Image, str]], columns: int = 3) -> Image.Image:
-    """Pictures in a grid, each over its title."""
+def contact_sheet(
+    panels: Sequence[tuple[Image.Image, str]], columns: int = 3, legend: bool = False
+) -> Image.Image:
+    """Pictures in a grid, each over its title. The `legend` is that of attention."""
     columns = min(columns, len(panels))
     width = max(220, *(panel.width for panel, _ in panels))
     titles = [textwrap.wrap(title, width // 8) for _, title in panels]
     height = max(panel.height for panel, _ in panels) + _LINE * max(map(len, titles)) + _GAP // 2
     rows = -(-len(panels) // columns)
-    size = (columns * (width + _GAP) + _GAP, rows * (height + _GAP) + _GAP)
+    size = (columns * (width + _GAP) + _GAP, rows * (height + _GAP) + _GAP + legend * _LINE)
     sheet = Image.new("RGB", size, "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
     for index, ((panel, _), lines) in enumerate(zip(panels, titles, strict=True)):
@@ -95,4 +105,9 @@ def contact_sheet(panels: Sequence[tuple[Image.Image, str]], columns: int = 3) -
         top = _GAP + index // columns * (height + _GAP)
         sheet.paste(panel, (left, top))
         draw.multiline_text((left, top + panel.height + _GAP // 2), "\n".join(lines), "black", font)
+    if legend:
+        top, small = sheet.height - _LINE - _GAP // 2, ImageFont.load_default(14)
+        draw.text((_GAP, top), "attention: less", "black", small)
+        sheet.paste(heat(np.linspace(0, 1, 80)[None]).convert("RGB").resize((80, 16)), (110, top))
+        draw.text((196, top), "more", "black", small)
     return sheet

@@ -102,11 +102,40 @@ def test_exports_keep_text_as_text(run):
     [headline] = [
         r
         for r in rows
-        if (r["table"], r["column"]) == ("Steering", "Steered") and "Large" in r["row"]
+        if (r["table"], r["column"]) == ("Steering", "Steered") and "Large boxes:" in r["row"]
     ]
     expected = metrics(run)["steering"]["large"]["names"]["steered"]["value"]
     assert float(headline["value"]) == pytest.approx(expected, abs=1e-4)
     assert r'\<img src=x onerror="alert(1)">\|' in (run / "tables.md").read_text()
+
+
+def test_each_exported_figure_has_its_own_key_and_names_the_models(run):
+    with (run / "tables.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert len({(r["table"], r["row"], r["column"]) for r in rows}) == len(rows)
+    assert not any(r["row"].startswith("...") for r in rows)
+    assert not any(r["low"] for r in rows if r["of"] == "1")
+    assert {r["n"] for r in rows if "WER" in r["column"]} == {""}
+    models = json.loads((run / "manifest.json").read_text())["models"]
+    assert rows[0]["captioner"] == "{name}@{revision}".format(**models["captioner"])
+
+
+@pytest.mark.slow
+def test_the_report_opens_with_its_result_and_fits_a_phone(run):
+    from playwright.sync_api import expect
+
+    from tests.support.browser import opened
+
+    figure = metrics(run)["steering"]["large"]["single"]["steered"]
+    with opened((run / "report.html").as_uri(), viewport={"width": 390, "height": 720}) as page:
+        expect(page.locator("h1 + p")).to_contain_text(f"in {figure['n']} of {figure['of']} cases")
+        expect(page.locator("dt").first).to_have_text("Steered")
+        assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
+        expect(page.locator(".more").first).to_be_visible()
+        table = page.locator(".scroll").first
+        expect(table.locator("thead th").nth(1)).to_have_text("Steered")
+        table.evaluate("table => { table.scrollIntoView(); table.scrollLeft = 999; }")
+        expect(table.locator("tbody th").first).to_be_in_viewport(ratio=0.9)
 
 
 @pytest.mark.slow
@@ -188,7 +217,7 @@ def test_the_thesis_preset_and_a_second_run_from_redis(
     assert "captioner computed 4, vqa computed 4" in first.stderr
     assert "captioner redis 4, vqa redis 4" in second.stderr
     assert "pub. 88.68" in first.stdout
-    assert 'alt="The table Controllability, as bars"' in (tmp_path / "a/report.html").read_text()
+    assert "The table Controllability, as bars" in (tmp_path / "a/report.html").read_text()
     found = metrics(tmp_path / "a")
     assert found == metrics(tmp_path / "b")
     assert len(found["sensitivity"]) == 7

@@ -57,6 +57,11 @@ def test_a_brief_run_with_zoom_and_pairs(job, later, tmp_path):
     assert 'alt="Precision against coverage' in (tmp_path / "report.html").read_text()
 
 
+def test_the_report_mentions_only_what_ran(job, address, tmp_path):
+    job("evaluate", DATA, tmp_path, address, "--brief", "--crops", 0)
+    assert "crop" not in (tmp_path / "tables.md").read_text().lower()
+
+
 def test_labels_are_the_data_sets_class_names(job, address, tmp_path):
     job("evaluate", DATA, tmp_path, address, "--brief", "--crops", 0, "--label-images", 1)
     scored = [each["label_scores"] for each in captions(tmp_path) if "label" in each]

@@ -9,7 +9,8 @@ from PIL import Image
 
 from lookhere.images import encode_jpeg, encode_png, load_image
 from lookhere.regions import Box
-from lookhere.render import picture, to_grey
+from lookhere.render import heat, picture
+from lookhere.text import words
 from lookhere_eval.journal import Manifest, Record
 from lookhere_eval.records import STEERED, UNFORCED, ImageRecords, unpack_attention
 from lookhere_eval.scoring.headline import headline_measure
@@ -22,7 +23,7 @@ _MOST_OF_A_KIND = 16
 
 @dataclass(frozen=True)
 class Panel:
-    """Pictures are data URLs. An overlay is a grey grid, for the page to stretch over the photo."""
+    """Pictures are data URLs. An overlay is a coloured grid, to stretch over the photo."""
 
     file: str
     label: str
@@ -63,6 +64,8 @@ def _judged(
         if caption and "attention" in caption:
             answer = asked["answer"] or asked["prediction"]
             success = overlaps(caption["text"], asked["text"], answer)["answer"]
+            # The study's stems keep "wooden" from "wood", which a reader would call right.
+            success |= any(f"{each}en" in words(caption["text"]) for each in words(answer))
             yield f"{asked['text']} ({answer})", caption, [], success
 
 
@@ -71,18 +74,17 @@ def _panel(
 ) -> Panel:
     frame = records.image["width"], records.image["height"]
     drawn = picture(photo, None, boxes, frame=frame, side=_SIDE)
-    words, maps = unpack_attention(caption["attention"])
+    said, maps = unpack_attention(caption["attention"])
     return Panel(
         records.image["file"],
         label,
         data_url("image/jpeg", encode_jpeg(drawn)),
         _overlay(maps.sum(0)),
-        [(word, _overlay(cells)) for word, cells in zip(words, maps, strict=False)],
+        [(word, _overlay(cells)) for word, cells in zip(said, maps, strict=False)],
         records.text(UNFORCED) or "",
         f"{caption['name']} ({caption['name_confidence']:.2f})" if "name" in caption else "",
     )
 
 
 def _overlay(cells: np.ndarray) -> str:
-    grey = Image.fromarray(np.rint(255 * to_grey(cells)).astype(np.uint8))
-    return data_url("image/png", encode_png(grey))
+    return data_url("image/png", encode_png(heat(cells)))

@@ -26,3 +26,11 @@ for (const figure of document.querySelectorAll("figure")) {
     word.onpointerleave = word.onblur = () => (overlay.src = whole);
   }
 }
+
+// A table that is cut at the edge of the screen would otherwise look whole.
+const widths = new ResizeObserver((entries) => {
+  for (const { target } of entries) {
+    target.previousElementSibling.hidden = target.scrollWidth <= target.clientWidth;
+  }
+});
+for (const table of document.querySelectorAll(".scroll")) widths.observe(table);

@@ -5,7 +5,7 @@ from typing import Any
 
 from lookhere_eval.journal import Manifest
 from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM
-from lookhere_eval.report.plot import coverage_plot, strength_plot
+from lookhere_eval.report.plot import coverage_plots, strength_plots
 from lookhere_eval.report.table import Bars, Cell, Table, at, cell
 from lookhere_eval.scoring.steering import BASELINE, OTHER, UNZOOMED
 
@@ -50,10 +50,10 @@ _LOWER_IS_BETTER = ("bare", "chair_captions")
 _POINTERS = {"boxes": "Boxes", "masks": "Masks", "points": "Points", "zoomed": "Zoomed boxes"}
 _ANYWHERE = {
     "Large boxes: names the object": ("large", "names"),
-    "... where unforced did not": ("large", "names_new"),
-    "... the same by exact k@1": ("large", "exact_new"),
+    "Large boxes that unforced missed: names it": ("large", "names_new"),
+    "Large boxes that unforced missed: by exact k@1": ("large", "exact_new"),
     "Small boxes: names the object": ("small", "names"),
-    "... where unforced missed the small object": ("small", "names_new"),
+    "Small boxes that unforced missed: names it": ("small", "names_new"),
     '"Other" questions: holds the answer': ("questions:other", "answer"),
     "Number questions: holds the answer": ("questions:number", "answer"),
 }
@@ -67,6 +67,21 @@ _PRICES = {
     "cut_off": "Cut off",
 }
 _LEAST_OF_A_TYPE = 5
+
+
+def headline(metrics: Metrics, settings: Manifest) -> str | None:
+    """The first table's first row, as a sentence."""
+    leading = _OUTSIDE_COCO if settings.get("outside_coco") else _SINGLE_SUBJECT
+    rows = [(label, path, "was about the thing pointed at") for label, path in leading.items()]
+    rows.append(("Questions", ("questions:other", "answer"), "held the answer"))
+    for label, path, outcome in rows:
+        if (ours := at(metrics, "steering", *path, STEERED)).get("value") is not None:
+            unforced = at(metrics, "steering", *path, UNFORCED)["value"]
+            return (
+                f"For {label[0].lower()}{label[1:]}, the steered caption {outcome} in {ours['n']} "
+                f"of {ours['of']} cases ({ours['value']:.0f}%), against {unforced:.0f}% unforced."
+            )
+    return None
 
 
 def steering_tables(metrics: Metrics, settings: Manifest) -> Iterator[Table]:
@@ -115,8 +130,16 @@ def _subject_tables(metrics: Metrics, settings: Manifest) -> Iterator[Table]:
     note = (
         f"Percent, under {settings['policy']}. A region's caption counts if its opening noun "
         f"phrase names the category or a synonym{'' if is_outside else ', as one thing'}; rows "
-        "for other measures say so. Crops, zoom, labels and pairs ran on random samples."
+        "for other measures say so."
     )
+    sampled = {
+        "crops": CROP in controls,
+        "zoom": any(path[0] == "zoomed" for path in paths.values()),
+        "labels": any(path[1] == "label" for path in paths.values()),
+        "pairs": any(path[0] == "pairs" for path in paths.values()),
+    }
+    if ran := [name for name, did in sampled.items() if did]:
+        note += f" On random samples only: {', '.join(ran)}."
     if BASELINE in controls:
         note += f" Forcing alone is {settings['baseline']}."
     rows = [
@@ -146,8 +169,8 @@ def _confidence(metrics: Metrics) -> Table:
         "is surer than a miss. Calibration error is the mean gap between confidence and the share "
         "of hits, over ten bins."
     )
-    plot = coverage_plot(at(metrics, "confidence", "boxes"))
-    return Table("Confidence", note, ["Regions", "AUC", "Calibration error"], rows, plot=plot)
+    plots = coverage_plots(at(metrics, "confidence", "boxes"))
+    return Table("Confidence", note, ["Regions", "AUC", "Calibration error"], rows, plots=plots)
 
 
 def _thresholds(metrics: Metrics) -> Table:
@@ -161,29 +184,37 @@ def _thresholds(metrics: Metrics) -> Table:
     return Table("Precision and coverage", note, columns, rows, detail=True)
 
 
+def _controls_run(metrics: Metrics) -> list[str]:
+    paths = _ANYWHERE.values()
+    return [c for c in _CONTROLS if any(at(metrics, "steering", *path, c) for path in paths)]
+
+
 def _named_anywhere(metrics: Metrics, settings: Manifest) -> Table:
+    conditions = [*_controls_run(metrics), STEERED]
     rows = [
-        [Cell(label), *map(cell, [*_columns(metrics, "steering", path), steered])]
+        [Cell(label), *map(cell, _columns(metrics, "steering", path, conditions))]
         for label, path in _ANYWHERE.items()
-        if (steered := at(metrics, "steering", *path, STEERED))
+        if at(metrics, "steering", *path, STEERED)
     ]
-    crops = "the better of tight and with a margin" if settings["crop_margin"] else "tight"
     note = (
         f"Percent, under {settings['policy']}. The name may be anywhere, in the plural or a close "
-        f"synonym. Crops ({crops}) ran on a random sample of the boxes. Another's map is that of "
-        "a box of another category, or of another question, in the same image."
+        "synonym."
     )
-    return Table("Steering", note, ["Measure", *(_TITLES[c] for c in (*_CONTROLS, STEERED))], rows)
+    if CROP in conditions:
+        crops = "the better of tight and with a margin" if settings["crop_margin"] else "tight"
+        note += f" Crops ({crops}) ran on a random sample of the boxes."
+    return Table("Steering", note, ["Measure", *(_TITLES[c] for c in conditions)], rows)
 
 
 def _paired(metrics: Metrics) -> Table:
+    controls = _controls_run(metrics)
     rows = [
-        [Cell(label), *(cell(each, signed=True) for each in _columns(metrics, "paired", path))]
+        [Cell(label), *(cell(f, signed=True) for f in _columns(metrics, "paired", path, controls))]
         for label, path in _ANYWHERE.items()
         if at(metrics, "paired", *path)
     ]
     note = "Points gained over each control, on the boxes or questions that have both captions."
-    return Table("Paired differences", note, ["Measure", *(_TITLES[c] for c in _CONTROLS)], rows)
+    return Table("Paired differences", note, ["Measure", *(_TITLES[c] for c in controls)], rows)
 
 
 def _price(metrics: Metrics) -> Table:
@@ -214,9 +245,9 @@ def _strength(metrics: Metrics, policies: Sequence[str]) -> Table:
         for policy in policies
         if at(metrics, "strength", "names", policy)
     ]
-    plot = strength_plot(metrics, policies) if rows else None
+    plots = strength_plots(metrics, policies) if rows else []
     columns = ["Policy", *measures.values()]
-    return Table("Strength", "Large boxes, under each policy.", columns, rows, plot=plot)
+    return Table("Strength", "Large boxes, under each policy.", columns, rows, plots=plots)
 
 
 def _vqa(metrics: Metrics) -> Table:

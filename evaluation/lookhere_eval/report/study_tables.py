@@ -16,6 +16,17 @@ _VARIANT_COLUMNS = [
 ]
 
 
+def headline(metrics: Mapping[str, Any], settings: Manifest) -> str | None:
+    """Controllability under the run's own policy, as a sentence."""
+    figure = at(metrics, "controllability", settings["policy"], "k1", "all")
+    if figure.get("value") is None:
+        return None
+    return (
+        f"Under {settings['policy']}, the caption held the boxed thing's exact name in "
+        f"{figure['n']} of {figure['of']} cases ({figure['value']:.0f}%)."
+    )
+
+
 def study_tables(metrics: Mapping[str, Any], settings: Manifest) -> Iterator[Table]:
     detail = settings["preset"] != "thesis"
     policies = [each for each in settings["box_policies"] if at(metrics, "sensitivity", each)]
@@ -42,7 +53,7 @@ def _sensitivity(metrics: Mapping[str, Any], policies: list[str], detail: bool) 
         note += (
             f" {uniform['n']} of {uniform['of']} boxes set no cell or all, so their map is uniform."
         )
-    columns = ["Policy", "General", "WER", "Method", "WER"]
+    columns = ["Policy", "General", "General WER", "Method", "Method WER"]
     return Table("Sensitivity", note, columns, rows, detail=detail)
 
 

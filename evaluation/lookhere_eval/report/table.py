@@ -8,6 +8,7 @@ from typing import Any
 
 Figure = Mapping[str, Any]
 
+LEAD = "Steered"
 _DIGITS = {"percent": 1, "score": 1, "mean": 2, "share": 3}
 
 
@@ -52,7 +53,12 @@ class Table:
     labels: int = 1
     detail: bool = False
     bars: Bars | None = None
-    plot: Plot | None = None  # shown under the table
+    plots: Sequence[Plot] = ()  # shown under the table
+
+    def order(self) -> list[int]:
+        """The page's order of columns: on a phone, the result must be beside its row's name."""
+        rest = sorted(range(self.labels, len(self.columns)), key=lambda i: self.columns[i] != LEAD)
+        return [*range(self.labels), *rest]
 
     def markdown(self) -> str:
         lines = [list(self.columns), *([_escaped(str(cell)) for cell in row] for row in self.rows)]
@@ -62,12 +68,17 @@ class Table:
         return f"### {self.title}\n\n{self.note}\n\n{body}\n"
 
 
-def as_csv(tables: Sequence[Table]) -> str:
+def as_csv(tables: Sequence[Table], models: Mapping[str, Mapping[str, Any]]) -> str:
     """One line for each figure. The byte order mark tells a spreadsheet that it is UTF-8."""
     text = io.StringIO("\ufeff")
     text.seek(1)
     writer = csv.writer(text)
-    writer.writerow(["table", "row", "column", "value", "low", "high", "n", "of", "published"])
+    fields = ["table", "row", "column", "value", "low", "high", "n", "of", "published"]
+    writer.writerow([*fields, "captioner", "vqa"])
+    used = [
+        inert("{name}@{revision}".format(**models[role])) if role in models else ""
+        for role in ("captioner", "vqa")
+    ]
     for table in tables:
         for row in table.rows:
             label = " / ".join(each.value for each in row[: table.labels])
@@ -75,10 +86,10 @@ def as_csv(tables: Sequence[Table]) -> str:
                 if figure := each.figure:
                     names = map(inert, (table.title, label, column))
                     ends = figure.get("interval") or (None, None)
-                    counts = figure["n"], figure["of"]
-                    writer.writerow(
-                        [*names, round(figure["value"], 4), *ends, *counts, each.published]
-                    )
+                    # Only a percentage has a count of hits; a mean's `n` is a sum.
+                    counts = figure["n"] if figure["unit"] == "percent" else None, figure["of"]
+                    value = round(figure["value"], 4)
+                    writer.writerow([*names, value, *ends, *counts, each.published, *used])
     return text.getvalue()
 
 
@@ -98,6 +109,8 @@ def cell(figure: Figure, published: float | None = None, signed: bool = False) -
     theirs = "" if published is None else f"{published:.2f}"
     if figure.get("value") is None:
         return Cell("-", published=theirs)
+    if figure["of"] < 2:  # resampling one case would claim certainty
+        figure = {**figure, "interval": None}
     style = f"{'+' if signed else ''}.{_DIGITS[figure['unit']]}f"
     interval = " to ".join(format(end, style) for end in figure.get("interval") or ())
     is_count = figure["unit"] == "percent" and isinstance(figure["n"], int) and not signed

@@ -10,13 +10,12 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from lookhere.render import COLOURS, HEAT
 from lookhere.stored_files import write_atomically
 from lookhere_eval.records import RunFolder
+from lookhere_eval.report import steering_tables, study_tables
 from lookhere_eval.report.comparison import comparison
 from lookhere_eval.report.gallery import data_url, gallery
-from lookhere_eval.report.plot import bar_plot
-from lookhere_eval.report.steering_tables import steering_tables
-from lookhere_eval.report.study_tables import study_tables
 from lookhere_eval.report.table import Table, as_csv
 from lookhere_eval.scoring.run import ScoredRun, score
 
@@ -27,11 +26,25 @@ _CAVEATS = (
     "model had."
 )
 
+# Each is explained if a table has a column of that name.
+_TERMS = {
+    "Steered": "The caption made while the model was told where to look.",
+    "Unforced": "The model's ordinary caption of the whole image.",
+    "Uniform map": "Forced just as hard, but on the whole image alike.",
+    "Another's map": "Forced on a box of another category, or by another question, of that image.",
+    "Crop": "The ordinary caption of the box, cut out of the image.",
+    "Forcing alone": "Steered, without naming the thing first.",
+    "No zoom": "Steered, without a window of its own.",
+    "Policy": "How hard, and for how many words, attention is forced.",
+    "k@1": "The caption holds the category's exact name.",
+}
+
 
 @dataclass(frozen=True)
 class Report:
     scored: ScoredRun
     tables: Sequence[Table]
+    headline: str = ""
 
     @property
     def summary(self) -> str:
@@ -44,7 +57,7 @@ class Report:
 
     def text(self, details: bool = False) -> str:
         printed = [table.markdown() for table in self.tables if details or not table.detail]
-        return "\n".join([f"{self.summary}.\n\n{_CAVEATS}\n", *printed])
+        return "\n".join([f"{self.summary}.\n\n{self.headline}\n\n{_CAVEATS}\n", *printed])
 
 
 def write_report(folder: Path, compare_with: Path | None = None) -> Report:
@@ -52,14 +65,22 @@ def write_report(folder: Path, compare_with: Path | None = None) -> Report:
     run = RunFolder(folder)
     scored = score(run)
     metrics, settings = scored.metrics(), scored.manifest["settings"]
-    tables = [*steering_tables(metrics, settings), *study_tables(metrics, settings)]
+    tables = [
+        *steering_tables.steering_tables(metrics, settings),
+        *study_tables.study_tables(metrics, settings),
+    ]
+    headline = (
+        steering_tables.headline(metrics, settings)
+        or study_tables.headline(metrics, settings)
+        or "This run has no labelled box to judge a caption by."
+    )
     if compare_with:
         tables.append(comparison(scored, score(RunFolder(compare_with))))
-    report = Report(scored, tables)
+    report = Report(scored, tables, headline)
     stored = {"format_version": scored.manifest["format_version"], **metrics}
     write_atomically(run.metrics_path, json.dumps(stored, indent=1) + "\n")
     exports = {
-        "tables.csv": ("text/csv", as_csv(tables)),
+        "tables.csv": ("text/csv", as_csv(tables, scored.manifest["models"])),
         "tables.md": ("text/markdown", report.text(details=True)),
     }
     downloads = {}
@@ -78,7 +99,14 @@ def write_report(folder: Path, compare_with: Path | None = None) -> Report:
         downloads=downloads,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        bars=next(filter(None, map(bar_plot, tables)), None),
+        charted=next((table for table in tables if table.bars and table.bars.rows), None),
+        terms={
+            term: meaning
+            for term, meaning in _TERMS.items()
+            if any(term in table.columns for table in tables if not table.detail)
+        },
+        colours=COLOURS,
+        heat=", ".join(f"rgb({red} {green} {blue})" for red, green, blue, _ in HEAT),
         data_url=data_url,
     )
     write_atomically(run.report_path, page)
