@@ -15,7 +15,7 @@ _STEERING: dict[str, tuple[type, str, str]] = {
     "region_map": (str, "KIND", "how a region becomes a map: object, area or thesis"),
     "sharpen": (float, "POWER", "raise attention maps to this power"),
     "carry": (float, "WEIGHT", "favour words that the map first made likely"),
-    "damping": (float, "SHARE", "weaken BLIP's view of the image while forced"),
+    "damping": (float, "SHARE", "weaken the model's view of the image while forced"),
 }
 _DECODING: dict[str, tuple[type, str, str]] = {
     "max_tokens": (int, "N", "the longest caption, in word pieces"),
@@ -23,6 +23,7 @@ _DECODING: dict[str, tuple[type, str, str]] = {
     "beams": (int, "N", "beam search; 1 is greedy"),
     "candidates": (int, "N", "captions to return for each target"),
     "prefix": (str, "TEXT", "start each caption with these words"),
+    "instruction": (str, "TEXT", "what to say about each region, for a model that takes one"),
     "repeat_penalty": (float, "NATS", "on saying a content word again"),
     "list_penalty": (float, "NATS", 'on "and" and commas'),
 }

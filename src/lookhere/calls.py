@@ -13,6 +13,7 @@ from lookhere.arrays import Regions, as_regions
 from lookhere.errors import InvalidInput
 from lookhere.images import ImageKey, image_size
 from lookhere.limits import LIMITS
+from lookhere.queries import Query, as_questions
 from lookhere.regions import Region
 from lookhere.results import Receipt, Reply
 from lookhere.targets import Decoding, Target, as_targets
@@ -91,10 +92,23 @@ def target_parts(image: bytes | ImageKey, given: Any, texts: Sequence[str] = ())
 
     def shares(target: Target) -> list[float]:
         return [
-            (len(target.regions) + len(target.avoid)) / LIMITS.max_request_regions,
-            costs.runs(target) / LIMITS.max_request_runs,
-            costs.map_bytes(target) / _MAP_BYTES_A_REQUEST,
+            *_region_shares(target),
             (costs.reply_bytes(target, *_USUAL_MODEL) + scores) / _REPLY_BYTES,
         ]
 
     return Parts(image, targets, "targets", shares)
+
+
+def question_parts(image: bytes | ImageKey, given: Sequence[Query | str]) -> Parts[Query | str]:
+    def shares(question: Query | str) -> list[float]:
+        return _region_shares(Target(question.regions if isinstance(question, Query) else ()))
+
+    return Parts(image, as_questions(given), "questions", shares)
+
+
+def _region_shares(target: Target) -> list[float]:
+    return [
+        (len(target.regions) + len(target.avoid)) / LIMITS.max_request_regions,
+        costs.runs(target) / LIMITS.max_request_runs,
+        costs.map_bytes(target) / _MAP_BYTES_A_REQUEST,
+    ]

@@ -8,12 +8,12 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
-from lookhere.calls import Parts, Targets, target_parts
+from lookhere.calls import Targets, question_parts, target_parts
 from lookhere.channels import HEALTH_CHECK, SERVING, Endpoint, Tls
 from lookhere.errors import InvalidInput, Unavailable
 from lookhere.geometry import focus_box
 from lookhere.images import ImageSource, image_payload
-from lookhere.queries import Query, as_questions
+from lookhere.queries import Query, needs_of_questions
 from lookhere.remote import DEFAULT_TIMEOUT, RemoteAnswerer, RemoteCaptioner
 from lookhere.results import (
     DEFAULT_LEVEL,
@@ -84,10 +84,14 @@ class Client:
         level: str = DEFAULT_LEVEL,
         like: Target | None = None,
     ) -> FocusedAnswer:
-        """Answer, then caption where the answer looked, with the policy and options of `like`."""
+        """Answer, then caption where the answer looked, with the policy and options of `like`.
+
+        If the question has regions, the caption is of those.
+        """
         payload = image_payload(image)
         answer = self.answer(payload, [question])[0]
-        return focused(answer, level, self.caption(payload, [steered_by(answer, level, like)]))
+        target = steered_by(answer, level, like, question)
+        return focused(answer, level, self.caption(payload, [target]))
 
     def info(self) -> dict[str, ModelInfo]:
         """The model behind each of its services, under "captioner" and "vqa"."""
@@ -130,7 +134,7 @@ class AsyncClient:
         self._channels: dict[str, grpc.aio.Channel] = {}
         self._timeout = timeout
         self._flags = bulk, no_store
-        self._abilities: frozenset[str] = frozenset()  # those that the captioner is known to have
+        self._abilities: dict[str, frozenset[str]] = {}  # those that each service is known to have
 
     async def caption(self, image: ImageSource, targets: Targets = ()) -> Reply[Caption]:
         method = caption_pb2_grpc.CaptionServiceStub(self._channel("captioner")).Caption
@@ -159,7 +163,8 @@ class AsyncClient:
     async def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
         method = vqa_pb2_grpc.VqaServiceStub(self._channel("vqa")).Answer
         payload = await asyncio.to_thread(image_payload, image)
-        parts = Parts(payload, as_questions(questions), "questions")
+        parts = question_parts(payload, questions)
+        await self._require(needs_of_questions(parts.items), "vqa")
         requests = (vqa_wire.request_to(payload, p, *self._flags) for p in parts.requests or [[]])
         replies = [await self._call("vqa", method, request) for request in requests]
         return parts.joined(list(map(vqa_wire.reply_from, replies)))
@@ -174,9 +179,8 @@ class AsyncClient:
     ) -> FocusedAnswer:
         payload = await asyncio.to_thread(image_payload, image)
         answer = (await self.answer(payload, [question]))[0]
-        return focused(
-            answer, level, await self.caption(payload, [steered_by(answer, level, like)])
-        )
+        target = steered_by(answer, level, like, question)
+        return focused(answer, level, await self.caption(payload, [target]))
 
     async def info(self) -> dict[str, ModelInfo]:
         return {name: await self._info(name) for name in self._endpoints}
@@ -213,10 +217,10 @@ class AsyncClient:
         request = caption_pb2.GetCaptionInfoRequest(all_policies=True)
         return caption_wire.info_from(await self._call(name, method, request))
 
-    async def _require(self, needs: dict[str, str]) -> None:
-        if not self._abilities.issuperset(needs.values()):
-            info = await self._info("captioner")
-            self._abilities = frozenset(info.abilities)
+    async def _require(self, needs: dict[str, str], name: str = "captioner") -> None:
+        if not self._abilities.get(name, frozenset()).issuperset(needs.values()):
+            info = await self._info(name)
+            self._abilities[name] = frozenset(info.abilities)
             info.require(needs)
 
     async def _call(self, name: str, method: Any, request: Any) -> Any:
@@ -229,10 +233,13 @@ def _required(name: str, service: Service | None) -> Service:
     return service
 
 
-def steered_by(answer: Answer, level: str, like: Target | None) -> Target:
+def steered_by(
+    answer: Answer, level: str, like: Target | None, question: Query | str = ""
+) -> Target:
     if level not in answer.attention:
         raise InvalidInput("level", f"{level!r} is not one of {', '.join(answer.attention)}")
-    return replace(like or Target(), regions=(answer.attention[level],))
+    pointed_at = question.regions if isinstance(question, Query) else ()
+    return replace(like or Target(), regions=pointed_at or (answer.attention[level],))
 
 
 def focused(answer: Answer, level: str, captions: Reply[Caption]) -> FocusedAnswer:

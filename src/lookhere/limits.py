@@ -17,7 +17,7 @@ class Limits:
     max_regions: int = 128  # in a target, those to avoid included
     max_map_cells: int = 1024 * 1024
     max_text_characters: int = 500  # a question, a prefix or a text to score
-    max_tokens: int = 64
+    max_tokens: int = 64  # of a caption; a model may state more
     max_beams: int = 8
     max_texts: int = 2048  # labels, or texts to score
     max_windows: int = 16  # that zooming adds to a request

@@ -1,25 +1,43 @@
 """A question put to an answerer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from lookhere.checks import check_text, check_whole
 from lookhere.errors import InvalidInput
 from lookhere.limits import LIMITS, check_limit
+from lookhere.regions import Region
+from lookhere.targets import checked_regions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Query:
     text: str
     alternatives: int = 2  # runners-up to return, at most
+    regions: tuple[Region, ...] = ()  # what it is about, for a model with the ability "regions"
 
-    def __post_init__(self) -> None:
-        if not check_text("text", self.text).strip():
+    def __init__(
+        self, text: str, alternatives: int = 2, regions: Region | Iterable[Region] = ()
+    ) -> None:
+        if not check_text("text", text).strip():
             raise InvalidInput("text", "the question is empty")
-        check_limit("text", len(self.text), LIMITS.max_text_characters, "characters")
-        check_whole("alternatives", self.alternatives, 0, LIMITS.max_beams - 1)
+        check_limit("text", len(text), LIMITS.max_text_characters, "characters")
+        check_whole("alternatives", alternatives, 0, LIMITS.max_beams - 1)
+        regions = checked_regions("regions", regions)
+        check_limit("regions", len(regions), LIMITS.max_regions, "regions")
+        vars(self).update(text=text, alternatives=alternatives, regions=regions)
+
+    @property
+    def needs(self) -> dict[str, str]:
+        """As `Target.needs`."""
+        return {"regions": "regions"} if self.regions else {}
 
 
 def as_questions(questions: Sequence[Query | str] | Query) -> Sequence[Query | str]:
     """A bare string is one question, not a list of letters."""
     return [questions] if isinstance(questions, Query | str) else questions
+
+
+def needs_of_questions(questions: Iterable[object]) -> dict[str, str]:
+    queries = (each for each in questions if isinstance(each, Query))
+    return {option: ability for each in queries for option, ability in each.needs.items()}

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import grpc
 
-from lookhere.calls import Parts, Targets, target_parts
+from lookhere.calls import Targets, question_parts, target_parts
 from lookhere.channels import HEALTH_CHECK, SERVING, Endpoint, Tls
 from lookhere.errors import Unavailable
 from lookhere.images import ImageSource, image_payload
-from lookhere.queries import Query, as_questions
+from lookhere.queries import Query, needs_of_questions
 from lookhere.results import Answer, Caption, ModelInfo, Reply, TextScore
 from lookhere.targets import checked_texts, needs_of
 from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc
@@ -39,6 +39,10 @@ class _Remote:
         self._timeout = timeout
         self._flags = bulk, no_store
         self._channel = self._endpoint.open()
+        self._abilities: frozenset[str] = frozenset()  # those that the service is known to have
+
+    def info(self) -> ModelInfo:
+        raise NotImplementedError
 
     def is_ready(self) -> bool:
         """By gRPC's standard health check."""
@@ -58,6 +62,13 @@ class _Remote:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _require(self, needs: dict[str, str]) -> None:
+        """An older service would ignore an option that it does not know, and reply as usual."""
+        if not self._abilities.issuperset(needs.values()):
+            info = self.info()
+            self._abilities = frozenset(info.abilities)
+            info.require(needs)
+
     def _call(self, method: Any, request: Any, longest: float = float("inf")) -> Any:
         try:
             timeout = min(self._timeout, longest)
@@ -67,8 +78,6 @@ class _Remote:
 
 
 class RemoteCaptioner(_Remote):
-    _abilities: frozenset[str] = frozenset()  # those that the service is known to have
-
     @property
     def _stub(self) -> Any:
         return caption_pb2_grpc.CaptionServiceStub(self._channel)
@@ -100,13 +109,6 @@ class RemoteCaptioner(_Remote):
         entries = self._call(self._stub.ListNearestWords, request).entries
         return {entry.word: list(entry.neighbours) for entry in entries}
 
-    def _require(self, needs: dict[str, str]) -> None:
-        """An older service would ignore an option that it does not know, and reply as usual."""
-        if not self._abilities.issuperset(needs.values()):
-            info = self.info()
-            self._abilities = frozenset(info.abilities)
-            info.require(needs)
-
 
 class RemoteAnswerer(_Remote):
     @property
@@ -118,7 +120,8 @@ class RemoteAnswerer(_Remote):
         return info_from(self._call(self._stub.GetVqaInfo, request, _INFO_TIMEOUT).model)
 
     def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
-        parts = Parts(image_payload(image), as_questions(questions), "questions")
+        parts = question_parts(image_payload(image), questions)
+        self._require(needs_of_questions(parts.items))
         asked = parts.requests or [[]]  # the service says what is wrong with none
         requests = (vqa_wire.request_to(parts.image, part, *self._flags) for part in asked)
         replies = (self._call(self._stub.Answer, request) for request in requests)

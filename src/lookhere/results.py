@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from lookhere.checks import check_whole
 from lookhere.errors import InvalidInput
 from lookhere.images import ImageKey
 from lookhere.limits import LIMITS, Limits
@@ -25,8 +26,8 @@ class ModelInfo:
     """A captioner fills in `policies` and `default_policy`; an answerer, `levels`.
 
     `answers` is for an answerer that picks from a fixed list. `steering` and `decoding` are a
-    captioner's defaults, and `abilities` are among "names", "zoom", "score", "in-order" and
-    "distinct".
+    captioner's defaults. Its `abilities` are among "names", "zoom", "score", "in-order",
+    "distinct" and "instruct"; an answerer may have "regions".
     """
 
     name: str
@@ -48,6 +49,12 @@ class ModelInfo:
         for option, ability in needs.items():
             if ability not in self.abilities:
                 raise InvalidInput(option, f"{self.name} does not list {ability!r} as an ability")
+
+    def check_decoding(self, decoding: Decoding) -> None:
+        """Refuse an instruction that this captioner would not read, or a length past its limit."""
+        self.require(decoding.needs)
+        for name in ("max_tokens", "min_tokens"):
+            check_whole(f"decoding.{name}", getattr(decoding, name), 1, self.limits.max_tokens)
 
 
 @dataclass(frozen=True)

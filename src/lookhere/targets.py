@@ -14,6 +14,7 @@ from lookhere.policies import Policy
 from lookhere.regions import AttentionMap, Box, Cells, Grid, Mask, Point, Region, Size
 
 REGION_MAPS = ("object", "area", "thesis")
+LONGEST_TEXT = 512  # tokens, of any model; each states its own in `limits.max_tokens`
 
 
 @dataclass(frozen=True)
@@ -68,17 +69,24 @@ class Decoding(Options):
     prefix: str = ""  # the caption starts with these words
     repeat_penalty: float = 20  # on a content word whose stem has been said
     list_penalty: float = 2.5  # on "and" and the comma, which turn a caption into an inventory
+    instruction: str = ""  # what to say about the region, for a model with the ability "instruct"
 
     def __post_init__(self) -> None:
         for name in ("max_tokens", "min_tokens", "beams", "candidates"):
-            most = LIMITS.max_tokens if name.endswith("tokens") else LIMITS.max_beams
+            most = LONGEST_TEXT if name.endswith("tokens") else LIMITS.max_beams
             whole = check_whole(f"decoding.{name}", getattr(self, name), 1, most)
             object.__setattr__(self, name, whole)
         for name in ("repeat_penalty", "list_penalty"):
             penalty = check_number(f"decoding.{name}", getattr(self, name), 0, 1000)
             object.__setattr__(self, name, penalty)
-        length = len(check_text("decoding.prefix", self.prefix))
-        check_limit("decoding.prefix", length, LIMITS.max_text_characters, "characters")
+        for name in ("prefix", "instruction"):
+            length = len(check_text(f"decoding.{name}", getattr(self, name)))
+            check_limit(f"decoding.{name}", length, LIMITS.max_text_characters, "characters")
+
+    @property
+    def needs(self) -> dict[str, str]:
+        """As `Target.needs`."""
+        return {"decoding.instruction": "instruct"} if self.instruction.strip() else {}
 
     @property
     def width(self) -> int:
@@ -123,8 +131,8 @@ class Target:
         distinct: bool = False,
     ) -> None:
         values = {
-            "regions": _regions("regions", regions),
-            "avoid": _regions("avoid", avoid),
+            "regions": checked_regions("regions", regions),
+            "avoid": checked_regions("avoid", avoid),
             # Kept as text: a newer service may know policies that this client does not.
             "policy": check_text("policy", str(policy)) if policy else None,
             "steering": steering or Steering(),
@@ -149,7 +157,8 @@ class Target:
         abilities = {
             "zoom": "zoom", "labels": "score", "in_order": "in-order", "distinct": "distinct"
         }  # fmt: skip
-        return {option: ability for option, ability in abilities.items() if getattr(self, option)}
+        used = {option: ability for option, ability in abilities.items() if getattr(self, option)}
+        return used | self.decoding.needs
 
     @property
     def thing(self) -> Box | Point | Mask | None:
@@ -231,7 +240,7 @@ def checked_texts(field: str, given: Iterable[str]) -> tuple[str, ...]:
     return texts
 
 
-def _regions(field: str, given: Region | Iterable[Region]) -> tuple[Region, ...]:
+def checked_regions(field: str, given: Region | Iterable[Region]) -> tuple[Region, ...]:
     regions = tuple(given) if isinstance(given, Iterable) else (given,)
     for region in regions:
         if not isinstance(region, Region):

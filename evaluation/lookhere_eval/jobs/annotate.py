@@ -303,7 +303,7 @@ def _for_models(annotator: Annotator, models: Mapping[str, ModelInfo]) -> Annota
     if "vqa" in models and annotator.level not in models["vqa"].levels:
         raise InvalidInput("level", f"the VQA model has only {', '.join(models['vqa'].levels)}")
     steering = like.steering.over(captioner.steering)
-    decoding = like.decoding.over(captioner.decoding)
+    captioner.check_decoding(decoding := like.decoding.over(captioner.decoding))
     return replace(
         annotator, like=replace(like, policy=policy, steering=steering, decoding=decoding)
     )

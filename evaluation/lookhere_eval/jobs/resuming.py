@@ -30,7 +30,7 @@ Group = TypeVar("Group", Steering, Decoding)
 # A new option goes here, with the value under which a job behaves as it did without it.
 BEFORE_IT_EXISTED: dict[str, dict[str, Any]] = {
     "steering": {},
-    "decoding": {},
+    "decoding": {"instruction": ""},
     "annotate": {
         "zoom": False,
         "distinct": False,

@@ -112,6 +112,7 @@ def resolve(
     settings = replace(base, **stated)
     for policy in (settings.policy, *settings.box_policies):
         check_supported(policy, captioner)
+    captioner.check_decoding(settings.decoding)
     needs = {"zooms": "zoom", "label_images": "score", "pairs": "in-order"}
     captioner.require({name: ability for name, ability in needs.items() if getattr(settings, name)})
     return settings

@@ -28,8 +28,13 @@ class Answering:
 
     async def answer(self, call: Call, queries: Sequence[Query | InvalidInput]) -> Reply[Answer]:
         image = await self.engine.encode(call)
-        results = await self.engine.run(call, image, queries, lambda each: 1 + each.alternatives)
+        asked = [attempt(self._supported, q) if isinstance(q, Query) else q for q in queries]
+        results = await self.engine.run(call, image, asked, lambda each: 1 + each.alternatives)
         return self.engine.reply(call, image, results, "questions")
+
+    def _supported(self, query: Query) -> Query:
+        self.info.require(query.needs)
+        return query
 
 
 class Captioning:
@@ -78,6 +83,7 @@ class Captioning:
     def _completed(self, target: Target) -> Target:
         """With the model's defaults for whatever its caller left out."""
         self.info.require(target.needs)
+        self.info.check_decoding(decoding := target.decoding.over(self.info.decoding))
         if (policy := target.parsed_policy) and policy.kind not in self.info.policies:
             kinds = ", ".join(self.info.policies)
             raise InvalidInput(
@@ -87,7 +93,7 @@ class Captioning:
             target,
             policy=target.policy or self.info.default_policy,
             steering=target.steering.over(self.info.steering),
-            decoding=target.decoding.over(self.info.decoding),
+            decoding=decoding,
         )
 
     async def _views(

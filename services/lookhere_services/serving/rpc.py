@@ -156,7 +156,9 @@ def _check_reply(size: int) -> None:
 def _footprint(request: Any) -> int:
     """The bytes that a request holds while it waits."""
     targets = getattr(request, "targets", ())
-    runs = sum(len(each.mask.runs) for t in targets for each in (*t.regions, *t.avoid))
+    regions = [each for t in targets for each in (*t.regions, *t.avoid)]
+    regions += [each for question in getattr(request, "questions", ()) for each in question.regions]
+    runs = sum(len(each.mask.runs) for each in regions)
     return int(request.ByteSize()) + _BYTES_A_RUN * runs
 
 

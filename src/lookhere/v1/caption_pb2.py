@@ -15,15 +15,15 @@ _sym_db = _symbol_database.Default()
 from lookhere.v1 import common_pb2 as lookhere_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lookhere/v1/caption.proto\x12\x0blookhere.v1\x1a\x18lookhere/v1/common.proto\"\x94\x01\n\x0e\x43\x61ptionRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12$\n\x07targets\x18\x02 \x03(\x0b\x32\x13.lookhere.v1.Target\x12\'\n\x08priority\x18\x03 \x01(\x0e\x32\x15.lookhere.v1.Priority\x12\x10\n\x08no_store\x18\x04 \x01(\x08\"\x90\x02\n\x06Target\x12$\n\x07regions\x18\x01 \x03(\x0b\x32\x13.lookhere.v1.Region\x12\"\n\x05\x61void\x18\x02 \x03(\x0b\x32\x13.lookhere.v1.Region\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12\'\n\x08steering\x18\x04 \x01(\x0b\x32\x15.lookhere.v1.Steering\x12\'\n\x08\x64\x65\x63oding\x18\x05 \x01(\x0b\x32\x15.lookhere.v1.Decoding\x12\x18\n\x10return_attention\x18\x06 \x01(\x08\x12\x0c\n\x04zoom\x18\x07 \x01(\x08\x12\x0e\n\x06labels\x18\x08 \x03(\t\x12\x10\n\x08in_order\x18\t \x01(\x08\x12\x10\n\x08\x64istinct\x18\n \x01(\x08\"\xd4\x01\n\x06Region\x12\x1f\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x10.lookhere.v1.BoxH\x00\x12#\n\x05point\x18\x02 \x01(\x0b\x32\x12.lookhere.v1.PointH\x00\x12!\n\x04mask\x18\x03 \x01(\x0b\x32\x11.lookhere.v1.MaskH\x00\x12(\n\x03map\x18\x04 \x01(\x0b\x32\x19.lookhere.v1.AttentionMapH\x00\x12.\n\x0bwhole_image\x18\x05 \x01(\x0b\x32\x17.lookhere.v1.WholeImageH\x00\x42\x07\n\x05shape\":\n\x03\x42ox\x12\t\n\x01x\x18\x01 \x01(\x01\x12\t\n\x01y\x18\x02 \x01(\x01\x12\r\n\x05width\x18\x03 \x01(\x01\x12\x0e\n\x06height\x18\x04 \x01(\x01\"\x1d\n\x05Point\x12\t\n\x01x\x18\x01 \x01(\x01\x12\t\n\x01y\x18\x02 \x01(\x01\"3\n\x04Mask\x12\x0e\n\x06height\x18\x01 \x01(\r\x12\r\n\x05width\x18\x02 \x01(\r\x12\x0c\n\x04runs\x18\x03 \x03(\r\"\x0c\n\nWholeImage\"\x98\x01\n\x08Steering\x12*\n\nregion_map\x18\x01 \x01(\x0e\x32\x16.lookhere.v1.RegionMap\x12\x14\n\x07sharpen\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x63\x61rry\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07\x64\x61mping\x18\x04 \x01(\x01H\x02\x88\x01\x01\x42\n\n\x08_sharpenB\x08\n\x06_carryB\n\n\x08_damping\"\x8c\x02\n\x08\x44\x65\x63oding\x12\x17\n\nmax_tokens\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x17\n\nmin_tokens\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x12\n\x05\x62\x65\x61ms\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x17\n\ncandidates\x18\x04 \x01(\rH\x03\x88\x01\x01\x12\x0e\n\x06prefix\x18\x05 \x01(\t\x12\x1b\n\x0erepeat_penalty\x18\x06 \x01(\x01H\x04\x88\x01\x01\x12\x19\n\x0clist_penalty\x18\x07 \x01(\x01H\x05\x88\x01\x01\x42\r\n\x0b_max_tokensB\r\n\x0b_min_tokensB\x08\n\x06_beamsB\r\n\x0b_candidatesB\x11\n\x0f_repeat_penaltyB\x0f\n\r_list_penalty\"e\n\x0f\x43\x61ptionResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.lookhere.v1.CaptionResult\x12%\n\x07receipt\x18\x02 \x01(\x0b\x32\x14.lookhere.v1.Receipt\"h\n\rCaptionResult\x12\'\n\x07\x63\x61ption\x18\x01 \x01(\x0b\x32\x14.lookhere.v1.CaptionH\x00\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.lookhere.v1.ErrorH\x00\x42\t\n\x07outcome\"\xbc\x03\n\x07\x43\x61ption\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x17\n\x0flog_probability\x18\x02 \x01(\x01\x12\x0f\n\x07\x63ut_off\x18\x03 \x01(\x08\x12)\n\x05words\x18\x04 \x03(\x0b\x32\x1a.lookhere.v1.WordAttention\x12\x30\n\rend_attention\x18\x05 \x01(\x0b\x32\x19.lookhere.v1.AttentionMap\x12*\n\x0c\x61lternatives\x18\x06 \x03(\x0b\x32\x14.lookhere.v1.Caption\x12\x0c\n\x04name\x18\x07 \x01(\t\x12\x1c\n\x0fname_confidence\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x32\n\x11name_alternatives\x18\t \x03(\x0b\x32\x17.lookhere.v1.RankedText\x12 \n\x05spans\x18\n \x03(\x0b\x32\x11.lookhere.v1.Span\x12\r\n\x05label\x18\x0b \x01(\t\x12-\n\x0clabel_scores\x18\x0c \x03(\x0b\x32\x17.lookhere.v1.RankedText\x12\x0e\n\x06zoomed\x18\r \x01(\x08\x12\x0c\n\x04note\x18\x0e \x01(\tB\x12\n\x10_name_confidence\".\n\nRankedText\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\"@\n\x04Span\x12\x0e\n\x06region\x18\x01 \x01(\r\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0b\n\x03\x65nd\x18\x03 \x01(\r\x12\x0c\n\x04name\x18\x04 \x01(\t\"\xb0\x01\n\x0cScoreRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12$\n\x07targets\x18\x02 \x03(\x0b\x32\x13.lookhere.v1.Target\x12\r\n\x05texts\x18\x03 \x03(\t\x12\r\n\x05names\x18\x04 \x01(\x08\x12\'\n\x08priority\x18\x05 \x01(\x0e\x32\x15.lookhere.v1.Priority\x12\x10\n\x08no_store\x18\x06 \x01(\x08\"a\n\rScoreResponse\x12)\n\x07results\x18\x01 \x03(\x0b\x32\x18.lookhere.v1.ScoreResult\x12%\n\x07receipt\x18\x02 \x01(\x0b\x32\x14.lookhere.v1.Receipt\"X\n\x0bScoreResult\x12&\n\x06scores\x18\x01 \x03(\x0b\x32\x16.lookhere.v1.TextScore\x12!\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.lookhere.v1.Error\"D\n\tTextScore\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x17\n\x0flog_probability\x18\x02 \x01(\x01\x12\x10\n\x08\x62\x61seline\x18\x03 \x01(\x01\"K\n\rWordAttention\x12\x0c\n\x04word\x18\x01 \x01(\t\x12,\n\tattention\x18\x02 \x01(\x0b\x32\x19.lookhere.v1.AttentionMap\"7\n\x17ListNearestWordsRequest\x12\r\n\x05words\x18\x01 \x03(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"F\n\x18ListNearestWordsResponse\x12*\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x19.lookhere.v1.NearestWords\"0\n\x0cNearestWords\x12\x0c\n\x04word\x18\x01 \x01(\t\x12\x12\n\nneighbours\x18\x02 \x03(\t\"-\n\x15GetCaptionInfoRequest\x12\x14\n\x0c\x61ll_policies\x18\x01 \x01(\x08\"\x91\x01\n\x16GetCaptionInfoResponse\x12%\n\x05model\x18\x01 \x01(\x0b\x32\x16.lookhere.v1.ModelInfo\x12\'\n\x08steering\x18\x02 \x01(\x0b\x32\x15.lookhere.v1.Steering\x12\'\n\x08\x64\x65\x63oding\x18\x03 \x01(\x0b\x32\x15.lookhere.v1.Decoding*j\n\tRegionMap\x12\x1a\n\x16REGION_MAP_UNSPECIFIED\x10\x00\x12\x15\n\x11REGION_MAP_OBJECT\x10\x01\x12\x13\n\x0fREGION_MAP_AREA\x10\x02\x12\x15\n\x11REGION_MAP_THESIS\x10\x03\x32\xd2\x02\n\x0e\x43\x61ptionService\x12\x44\n\x07\x43\x61ption\x12\x1b.lookhere.v1.CaptionRequest\x1a\x1c.lookhere.v1.CaptionResponse\x12>\n\x05Score\x12\x19.lookhere.v1.ScoreRequest\x1a\x1a.lookhere.v1.ScoreResponse\x12_\n\x10ListNearestWords\x12$.lookhere.v1.ListNearestWordsRequest\x1a%.lookhere.v1.ListNearestWordsResponse\x12Y\n\x0eGetCaptionInfo\x12\".lookhere.v1.GetCaptionInfoRequest\x1a#.lookhere.v1.GetCaptionInfoResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19lookhere/v1/caption.proto\x12\x0blookhere.v1\x1a\x18lookhere/v1/common.proto\"\x94\x01\n\x0e\x43\x61ptionRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12$\n\x07targets\x18\x02 \x03(\x0b\x32\x13.lookhere.v1.Target\x12\'\n\x08priority\x18\x03 \x01(\x0e\x32\x15.lookhere.v1.Priority\x12\x10\n\x08no_store\x18\x04 \x01(\x08\"\x90\x02\n\x06Target\x12$\n\x07regions\x18\x01 \x03(\x0b\x32\x13.lookhere.v1.Region\x12\"\n\x05\x61void\x18\x02 \x03(\x0b\x32\x13.lookhere.v1.Region\x12\x0e\n\x06policy\x18\x03 \x01(\t\x12\'\n\x08steering\x18\x04 \x01(\x0b\x32\x15.lookhere.v1.Steering\x12\'\n\x08\x64\x65\x63oding\x18\x05 \x01(\x0b\x32\x15.lookhere.v1.Decoding\x12\x18\n\x10return_attention\x18\x06 \x01(\x08\x12\x0c\n\x04zoom\x18\x07 \x01(\x08\x12\x0e\n\x06labels\x18\x08 \x03(\t\x12\x10\n\x08in_order\x18\t \x01(\x08\x12\x10\n\x08\x64istinct\x18\n \x01(\x08\"\xd4\x01\n\x06Region\x12\x1f\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x10.lookhere.v1.BoxH\x00\x12#\n\x05point\x18\x02 \x01(\x0b\x32\x12.lookhere.v1.PointH\x00\x12!\n\x04mask\x18\x03 \x01(\x0b\x32\x11.lookhere.v1.MaskH\x00\x12(\n\x03map\x18\x04 \x01(\x0b\x32\x19.lookhere.v1.AttentionMapH\x00\x12.\n\x0bwhole_image\x18\x05 \x01(\x0b\x32\x17.lookhere.v1.WholeImageH\x00\x42\x07\n\x05shape\":\n\x03\x42ox\x12\t\n\x01x\x18\x01 \x01(\x01\x12\t\n\x01y\x18\x02 \x01(\x01\x12\r\n\x05width\x18\x03 \x01(\x01\x12\x0e\n\x06height\x18\x04 \x01(\x01\"\x1d\n\x05Point\x12\t\n\x01x\x18\x01 \x01(\x01\x12\t\n\x01y\x18\x02 \x01(\x01\"3\n\x04Mask\x12\x0e\n\x06height\x18\x01 \x01(\r\x12\r\n\x05width\x18\x02 \x01(\r\x12\x0c\n\x04runs\x18\x03 \x03(\r\"\x0c\n\nWholeImage\"\x98\x01\n\x08Steering\x12*\n\nregion_map\x18\x01 \x01(\x0e\x32\x16.lookhere.v1.RegionMap\x12\x14\n\x07sharpen\x18\x02 \x01(\x01H\x00\x88\x01\x01\x12\x12\n\x05\x63\x61rry\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12\x14\n\x07\x64\x61mping\x18\x04 \x01(\x01H\x02\x88\x01\x01\x42\n\n\x08_sharpenB\x08\n\x06_carryB\n\n\x08_damping\"\xa1\x02\n\x08\x44\x65\x63oding\x12\x17\n\nmax_tokens\x18\x01 \x01(\rH\x00\x88\x01\x01\x12\x17\n\nmin_tokens\x18\x02 \x01(\rH\x01\x88\x01\x01\x12\x12\n\x05\x62\x65\x61ms\x18\x03 \x01(\rH\x02\x88\x01\x01\x12\x17\n\ncandidates\x18\x04 \x01(\rH\x03\x88\x01\x01\x12\x0e\n\x06prefix\x18\x05 \x01(\t\x12\x1b\n\x0erepeat_penalty\x18\x06 \x01(\x01H\x04\x88\x01\x01\x12\x19\n\x0clist_penalty\x18\x07 \x01(\x01H\x05\x88\x01\x01\x12\x13\n\x0binstruction\x18\x08 \x01(\tB\r\n\x0b_max_tokensB\r\n\x0b_min_tokensB\x08\n\x06_beamsB\r\n\x0b_candidatesB\x11\n\x0f_repeat_penaltyB\x0f\n\r_list_penalty\"e\n\x0f\x43\x61ptionResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.lookhere.v1.CaptionResult\x12%\n\x07receipt\x18\x02 \x01(\x0b\x32\x14.lookhere.v1.Receipt\"h\n\rCaptionResult\x12\'\n\x07\x63\x61ption\x18\x01 \x01(\x0b\x32\x14.lookhere.v1.CaptionH\x00\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.lookhere.v1.ErrorH\x00\x42\t\n\x07outcome\"\xbc\x03\n\x07\x43\x61ption\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x17\n\x0flog_probability\x18\x02 \x01(\x01\x12\x0f\n\x07\x63ut_off\x18\x03 \x01(\x08\x12)\n\x05words\x18\x04 \x03(\x0b\x32\x1a.lookhere.v1.WordAttention\x12\x30\n\rend_attention\x18\x05 \x01(\x0b\x32\x19.lookhere.v1.AttentionMap\x12*\n\x0c\x61lternatives\x18\x06 \x03(\x0b\x32\x14.lookhere.v1.Caption\x12\x0c\n\x04name\x18\x07 \x01(\t\x12\x1c\n\x0fname_confidence\x18\x08 \x01(\x01H\x00\x88\x01\x01\x12\x32\n\x11name_alternatives\x18\t \x03(\x0b\x32\x17.lookhere.v1.RankedText\x12 \n\x05spans\x18\n \x03(\x0b\x32\x11.lookhere.v1.Span\x12\r\n\x05label\x18\x0b \x01(\t\x12-\n\x0clabel_scores\x18\x0c \x03(\x0b\x32\x17.lookhere.v1.RankedText\x12\x0e\n\x06zoomed\x18\r \x01(\x08\x12\x0c\n\x04note\x18\x0e \x01(\tB\x12\n\x10_name_confidence\".\n\nRankedText\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\"@\n\x04Span\x12\x0e\n\x06region\x18\x01 \x01(\r\x12\r\n\x05start\x18\x02 \x01(\r\x12\x0b\n\x03\x65nd\x18\x03 \x01(\r\x12\x0c\n\x04name\x18\x04 \x01(\t\"\xb0\x01\n\x0cScoreRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12$\n\x07targets\x18\x02 \x03(\x0b\x32\x13.lookhere.v1.Target\x12\r\n\x05texts\x18\x03 \x03(\t\x12\r\n\x05names\x18\x04 \x01(\x08\x12\'\n\x08priority\x18\x05 \x01(\x0e\x32\x15.lookhere.v1.Priority\x12\x10\n\x08no_store\x18\x06 \x01(\x08\"a\n\rScoreResponse\x12)\n\x07results\x18\x01 \x03(\x0b\x32\x18.lookhere.v1.ScoreResult\x12%\n\x07receipt\x18\x02 \x01(\x0b\x32\x14.lookhere.v1.Receipt\"X\n\x0bScoreResult\x12&\n\x06scores\x18\x01 \x03(\x0b\x32\x16.lookhere.v1.TextScore\x12!\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.lookhere.v1.Error\"D\n\tTextScore\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x17\n\x0flog_probability\x18\x02 \x01(\x01\x12\x10\n\x08\x62\x61seline\x18\x03 \x01(\x01\"K\n\rWordAttention\x12\x0c\n\x04word\x18\x01 \x01(\t\x12,\n\tattention\x18\x02 \x01(\x0b\x32\x19.lookhere.v1.AttentionMap\"7\n\x17ListNearestWordsRequest\x12\r\n\x05words\x18\x01 \x03(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\r\"F\n\x18ListNearestWordsResponse\x12*\n\x07\x65ntries\x18\x01 \x03(\x0b\x32\x19.lookhere.v1.NearestWords\"0\n\x0cNearestWords\x12\x0c\n\x04word\x18\x01 \x01(\t\x12\x12\n\nneighbours\x18\x02 \x03(\t\"-\n\x15GetCaptionInfoRequest\x12\x14\n\x0c\x61ll_policies\x18\x01 \x01(\x08\"\x91\x01\n\x16GetCaptionInfoResponse\x12%\n\x05model\x18\x01 \x01(\x0b\x32\x16.lookhere.v1.ModelInfo\x12\'\n\x08steering\x18\x02 \x01(\x0b\x32\x15.lookhere.v1.Steering\x12\'\n\x08\x64\x65\x63oding\x18\x03 \x01(\x0b\x32\x15.lookhere.v1.Decoding*j\n\tRegionMap\x12\x1a\n\x16REGION_MAP_UNSPECIFIED\x10\x00\x12\x15\n\x11REGION_MAP_OBJECT\x10\x01\x12\x13\n\x0fREGION_MAP_AREA\x10\x02\x12\x15\n\x11REGION_MAP_THESIS\x10\x03\x32\xd2\x02\n\x0e\x43\x61ptionService\x12\x44\n\x07\x43\x61ption\x12\x1b.lookhere.v1.CaptionRequest\x1a\x1c.lookhere.v1.CaptionResponse\x12>\n\x05Score\x12\x19.lookhere.v1.ScoreRequest\x1a\x1a.lookhere.v1.ScoreResponse\x12_\n\x10ListNearestWords\x12$.lookhere.v1.ListNearestWordsRequest\x1a%.lookhere.v1.ListNearestWordsResponse\x12Y\n\x0eGetCaptionInfo\x12\".lookhere.v1.GetCaptionInfoRequest\x1a#.lookhere.v1.GetCaptionInfoResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'lookhere.v1.caption_pb2', _globals)
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
-  _globals['_REGIONMAP']._serialized_start=2952
-  _globals['_REGIONMAP']._serialized_end=3058
+  _globals['_REGIONMAP']._serialized_start=2973
+  _globals['_REGIONMAP']._serialized_end=3079
   _globals['_CAPTIONREQUEST']._serialized_start=69
   _globals['_CAPTIONREQUEST']._serialized_end=217
   _globals['_TARGET']._serialized_start=220
@@ -41,37 +41,37 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_STEERING']._serialized_start=868
   _globals['_STEERING']._serialized_end=1020
   _globals['_DECODING']._serialized_start=1023
-  _globals['_DECODING']._serialized_end=1291
-  _globals['_CAPTIONRESPONSE']._serialized_start=1293
-  _globals['_CAPTIONRESPONSE']._serialized_end=1394
-  _globals['_CAPTIONRESULT']._serialized_start=1396
-  _globals['_CAPTIONRESULT']._serialized_end=1500
-  _globals['_CAPTION']._serialized_start=1503
-  _globals['_CAPTION']._serialized_end=1947
-  _globals['_RANKEDTEXT']._serialized_start=1949
-  _globals['_RANKEDTEXT']._serialized_end=1995
-  _globals['_SPAN']._serialized_start=1997
-  _globals['_SPAN']._serialized_end=2061
-  _globals['_SCOREREQUEST']._serialized_start=2064
-  _globals['_SCOREREQUEST']._serialized_end=2240
-  _globals['_SCORERESPONSE']._serialized_start=2242
-  _globals['_SCORERESPONSE']._serialized_end=2339
-  _globals['_SCORERESULT']._serialized_start=2341
-  _globals['_SCORERESULT']._serialized_end=2429
-  _globals['_TEXTSCORE']._serialized_start=2431
-  _globals['_TEXTSCORE']._serialized_end=2499
-  _globals['_WORDATTENTION']._serialized_start=2501
-  _globals['_WORDATTENTION']._serialized_end=2576
-  _globals['_LISTNEARESTWORDSREQUEST']._serialized_start=2578
-  _globals['_LISTNEARESTWORDSREQUEST']._serialized_end=2633
-  _globals['_LISTNEARESTWORDSRESPONSE']._serialized_start=2635
-  _globals['_LISTNEARESTWORDSRESPONSE']._serialized_end=2705
-  _globals['_NEARESTWORDS']._serialized_start=2707
-  _globals['_NEARESTWORDS']._serialized_end=2755
-  _globals['_GETCAPTIONINFOREQUEST']._serialized_start=2757
-  _globals['_GETCAPTIONINFOREQUEST']._serialized_end=2802
-  _globals['_GETCAPTIONINFORESPONSE']._serialized_start=2805
-  _globals['_GETCAPTIONINFORESPONSE']._serialized_end=2950
-  _globals['_CAPTIONSERVICE']._serialized_start=3061
-  _globals['_CAPTIONSERVICE']._serialized_end=3399
+  _globals['_DECODING']._serialized_end=1312
+  _globals['_CAPTIONRESPONSE']._serialized_start=1314
+  _globals['_CAPTIONRESPONSE']._serialized_end=1415
+  _globals['_CAPTIONRESULT']._serialized_start=1417
+  _globals['_CAPTIONRESULT']._serialized_end=1521
+  _globals['_CAPTION']._serialized_start=1524
+  _globals['_CAPTION']._serialized_end=1968
+  _globals['_RANKEDTEXT']._serialized_start=1970
+  _globals['_RANKEDTEXT']._serialized_end=2016
+  _globals['_SPAN']._serialized_start=2018
+  _globals['_SPAN']._serialized_end=2082
+  _globals['_SCOREREQUEST']._serialized_start=2085
+  _globals['_SCOREREQUEST']._serialized_end=2261
+  _globals['_SCORERESPONSE']._serialized_start=2263
+  _globals['_SCORERESPONSE']._serialized_end=2360
+  _globals['_SCORERESULT']._serialized_start=2362
+  _globals['_SCORERESULT']._serialized_end=2450
+  _globals['_TEXTSCORE']._serialized_start=2452
+  _globals['_TEXTSCORE']._serialized_end=2520
+  _globals['_WORDATTENTION']._serialized_start=2522
+  _globals['_WORDATTENTION']._serialized_end=2597
+  _globals['_LISTNEARESTWORDSREQUEST']._serialized_start=2599
+  _globals['_LISTNEARESTWORDSREQUEST']._serialized_end=2654
+  _globals['_LISTNEARESTWORDSRESPONSE']._serialized_start=2656
+  _globals['_LISTNEARESTWORDSRESPONSE']._serialized_end=2726
+  _globals['_NEARESTWORDS']._serialized_start=2728
+  _globals['_NEARESTWORDS']._serialized_end=2776
+  _globals['_GETCAPTIONINFOREQUEST']._serialized_start=2778
+  _globals['_GETCAPTIONINFOREQUEST']._serialized_end=2823
+  _globals['_GETCAPTIONINFORESPONSE']._serialized_start=2826
+  _globals['_GETCAPTIONINFORESPONSE']._serialized_end=2971
+  _globals['_CAPTIONSERVICE']._serialized_start=3082
+  _globals['_CAPTIONSERVICE']._serialized_end=3420
 # @@protoc_insertion_point(module_scope)

@@ -115,7 +115,7 @@ class Steering(_message.Message):
     def __init__(self, region_map: _Optional[_Union[RegionMap, str]] = ..., sharpen: _Optional[float] = ..., carry: _Optional[float] = ..., damping: _Optional[float] = ...) -> None: ...
 
 class Decoding(_message.Message):
-    __slots__ = ("max_tokens", "min_tokens", "beams", "candidates", "prefix", "repeat_penalty", "list_penalty")
+    __slots__ = ("max_tokens", "min_tokens", "beams", "candidates", "prefix", "repeat_penalty", "list_penalty", "instruction")
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     MIN_TOKENS_FIELD_NUMBER: _ClassVar[int]
     BEAMS_FIELD_NUMBER: _ClassVar[int]
@@ -123,6 +123,7 @@ class Decoding(_message.Message):
     PREFIX_FIELD_NUMBER: _ClassVar[int]
     REPEAT_PENALTY_FIELD_NUMBER: _ClassVar[int]
     LIST_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTION_FIELD_NUMBER: _ClassVar[int]
     max_tokens: int
     min_tokens: int
     beams: int
@@ -130,7 +131,8 @@ class Decoding(_message.Message):
     prefix: str
     repeat_penalty: float
     list_penalty: float
-    def __init__(self, max_tokens: _Optional[int] = ..., min_tokens: _Optional[int] = ..., beams: _Optional[int] = ..., candidates: _Optional[int] = ..., prefix: _Optional[str] = ..., repeat_penalty: _Optional[float] = ..., list_penalty: _Optional[float] = ...) -> None: ...
+    instruction: str
+    def __init__(self, max_tokens: _Optional[int] = ..., min_tokens: _Optional[int] = ..., beams: _Optional[int] = ..., candidates: _Optional[int] = ..., prefix: _Optional[str] = ..., repeat_penalty: _Optional[float] = ..., list_penalty: _Optional[float] = ..., instruction: _Optional[str] = ...) -> None: ...
 
 class CaptionResponse(_message.Message):
     __slots__ = ("results", "receipt")

@@ -1,3 +1,4 @@
+from lookhere.v1 import caption_pb2 as _caption_pb2
 from lookhere.v1 import common_pb2 as _common_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
@@ -19,12 +20,14 @@ class AnswerRequest(_message.Message):
     def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., questions: _Optional[_Iterable[_Union[Question, _Mapping]]] = ..., priority: _Optional[_Union[_common_pb2.Priority, str]] = ..., no_store: bool = ...) -> None: ...
 
 class Question(_message.Message):
-    __slots__ = ("text", "alternatives")
+    __slots__ = ("text", "alternatives", "regions")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     ALTERNATIVES_FIELD_NUMBER: _ClassVar[int]
+    REGIONS_FIELD_NUMBER: _ClassVar[int]
     text: str
     alternatives: int
-    def __init__(self, text: _Optional[str] = ..., alternatives: _Optional[int] = ...) -> None: ...
+    regions: _containers.RepeatedCompositeFieldContainer[_caption_pb2.Region]
+    def __init__(self, text: _Optional[str] = ..., alternatives: _Optional[int] = ..., regions: _Optional[_Iterable[_Union[_caption_pb2.Region, _Mapping]]] = ...) -> None: ...
 
 class AnswerResponse(_message.Message):
     __slots__ = ("results", "receipt")

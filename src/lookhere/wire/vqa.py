@@ -4,12 +4,14 @@ from collections.abc import Sequence
 
 from lookhere.checks import check_text
 from lookhere.errors import InvalidInput, attempt
+from lookhere.framing import warn_of_fractions
 from lookhere.images import ImageKey
 from lookhere.limits import LIMITS, check_limit
 from lookhere.queries import Query, as_questions
 from lookhere.results import Alternative, Answer, Reply
 from lookhere.v1 import vqa_pb2 as pb
 from lookhere.wire import common
+from lookhere.wire.caption import region_to, regions_from
 from lookhere.wire.status import item_error_from, item_error_to
 
 ITEMS = "questions"
@@ -20,15 +22,18 @@ def request_to(
 ) -> pb.AnswerRequest:
     return pb.AnswerRequest(
         image=common.image_to(image),
-        questions=[
-            pb.Question(text=check_text("text", question))
-            if isinstance(question, str)
-            else pb.Question(text=question.text, alternatives=question.alternatives)
-            for question in as_questions(questions)
-        ],
+        questions=map(_question_to, as_questions(questions)),
         priority=common.priority_to(bulk),
         no_store=no_store,
     )
+
+
+def _question_to(question: Query | str) -> pb.Question:
+    if isinstance(question, str):
+        return pb.Question(text=check_text("text", question))
+    warn_of_fractions(question.regions)
+    regions = map(region_to, question.regions)
+    return pb.Question(text=question.text, alternatives=question.alternatives, regions=regions)
 
 
 def items_from(request: pb.AnswerRequest) -> list[Query | InvalidInput]:
@@ -39,9 +44,9 @@ def items_from(request: pb.AnswerRequest) -> list[Query | InvalidInput]:
 
 
 def _query_from(message: pb.Question) -> Query:
-    if message.HasField("alternatives"):
-        return Query(message.text, message.alternatives)
-    return Query(message.text)
+    check_limit("regions", len(message.regions), LIMITS.max_regions, "regions")
+    alternatives = message.alternatives if message.HasField("alternatives") else Query.alternatives
+    return Query(message.text, alternatives, regions_from("regions", message.regions))
 
 
 def reply_to(reply: Reply[Answer]) -> pb.AnswerResponse:

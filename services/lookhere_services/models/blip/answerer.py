@@ -1,7 +1,8 @@
 """BLIP as an answerer.
 
 It has no word, phrase and question attention of its own. They are derived from depth: the
-question encoder's early, middle and late thirds.
+question encoder's early, middle and late thirds. A question with regions has that encoder's
+cross-attention forced onto them; as in the captioner, the sinks keep their share.
 """
 
 import math
@@ -16,8 +17,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from lookhere.errors import InvalidInput, LimitExceeded
 from lookhere.queries import Query
-from lookhere.regions import AttentionMap
+from lookhere.regions import AttentionMap, Cells
 from lookhere.results import LEVELS, Alternative, Answer
+from lookhere.targets import Target
 from lookhere_services.decoding.rows import Aim, Row, Step
 from lookhere_services.decoding.search import Hypothesis, decode
 from lookhere_services.decoding.vocabulary import Vocabulary
@@ -33,12 +35,14 @@ _MAX_TOKENS = 20
 _LEAST_LIKELY = math.log(1e-3)
 # Questions are padded to the longest of their batch; this bounds questions x tokens.
 _MAX_PADDED_TOKENS = 2048
+_LEAST_MASS = 1e-9
 
 
 class _Asked(NamedTuple):
     image: ImageMemory
     tokens: list[int]
     answers: int
+    weights: Cells | None  # the map of its regions
 
 
 class BlipAnswerer:
@@ -54,11 +58,19 @@ class BlipAnswerer:
         self._vocabulary = Vocabulary(checkpoint.tokenizer(), self._writer.words, ends)
         self._memories = Memories(self._reader)
         info = basic_info(name, checkpoint.digest, self.encoder.grid, hardware, checkpoint.commit)
-        self.identity = Identity.of(replace(info, levels=LEVELS), checkpoint.digest, hardware)
+        info = replace(info, levels=LEVELS, abilities=("regions",))
+        self.identity = Identity.of(info, checkpoint.digest, hardware)
 
     def checker(self, image: Features) -> Callable[[Query], _Asked]:
         memory = self._memories.of(image)
-        return lambda query: _Asked(memory, self._tokens(query.text), 1 + query.alternatives)
+
+        def check(query: Query) -> _Asked:
+            weights = Target(query.regions).weights(
+                image.size, self.encoder.grid, memory.find_object
+            )
+            return _Asked(memory, self._tokens(query.text), 1 + query.alternatives, weights)
+
+        return check
 
     def run(self, batch: Sequence[_Asked]) -> list[Answer]:
         size = max(_MAX_PADDED_TOKENS // max(len(each.tokens) for each in batch), 1)
@@ -77,7 +89,7 @@ class BlipAnswerer:
         padded = pad_sequence([torch.tensor(each.tokens) for each in batch], True, -1)
         padded = padded.to(self._reader.words.device)
         is_word = padded >= 0
-        recorder = _LevelRecorder([each.image for each in batch], is_word)
+        recorder = _LevelRecorder(batch, is_word)
         states = self._reader.encode(padded.clamp(min=0), is_word, recorder)
         like = Row(None, (self._start,), max_tokens=_MAX_TOKENS, branching=_LEAST_LIKELY)
         rows = [replace(like, width=each.answers) for each in batch]
@@ -130,16 +142,25 @@ class _AnswerStepper:
 class _LevelRecorder:
     """Cross-attention that also tallies how much of each patch each question token takes in."""
 
-    def __init__(self, images: Sequence[ImageMemory], is_word: Tensor) -> None:
+    def __init__(self, batch: Sequence[_Asked], is_word: Tensor) -> None:
+        images = [each.image for each in batch]
         self._attention = SharedAttention(images)
         self._layers = len(images[0].layers)
         self._sinks = torch.stack([image.sinks for image in images])
         self._is_word = is_word
         shape = (len(LEVELS), *is_word.shape, self._sinks.shape[1])
         self._flow = torch.zeros(shape, device=is_word.device)
+        self._maps = {
+            at: _off_sinks(each.weights, each.image.sinks)
+            for at, each in enumerate(batch)
+            if each.weights is not None
+        }
 
     def __call__(self, layer: int, queries: Tensor) -> Tensor:
         weights = self._attention.scores(layer, queries).softmax(-1)
+        for at, cells in self._maps.items():
+            parked = weights[:, at] * self._sinks[at]
+            weights[:, at] = parked + (1 - parked.sum(-1, keepdim=True)) * cells
         # Attention to a patch with a small value changes little, so weigh it by that norm.
         norms = self._attention.value_norms(layer)[:, :, None]
         self._flow[layer * len(LEVELS) // self._layers] += (weights * norms).sum(0)
@@ -147,6 +168,16 @@ class _LevelRecorder:
 
     def maps(self) -> Tensor:
         """(questions, levels, cells), without sinks, each summing to 1."""
-        flow = (self._flow * self._is_word[..., None]).sum(2).masked_fill(self._sinks, 0)[..., 1:]
+        hidden = self._sinks.clone()
+        for at, cells in self._maps.items():
+            hidden[at] &= cells == 0
+        flow = (self._flow * self._is_word[..., None]).sum(2).masked_fill(hidden, 0)[..., 1:]
         flow = flow + torch.finfo(flow.dtype).tiny
         return (flow / flow.sum(-1, keepdim=True)).transpose(0, 1)
+
+
+def _off_sinks(weights: Cells, sinks: Tensor) -> Tensor:
+    """A map over the image's tokens. One that falls wholly on sinks is used as it is."""
+    cells = F.pad(torch.from_numpy(weights).flatten(), (1, 0)).to(sinks.device, torch.float32)
+    rest = cells * ~sinks
+    return F.normalize(rest if rest.sum() > _LEAST_MASS else cells, p=1, dim=0)
