@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lookhere_cli import bulk, export, steering
+from lookhere_cli import bulk, describe, export, steering
 
 if TYPE_CHECKING:
     from lookhere.datasets import Dataset, Sample
@@ -29,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     kind = parser.add_mutually_exclusive_group()
     kind.add_argument("--questions", action="store_true", help="a line per question, not per box")
     kind.add_argument("--masks", action="store_true", help="point with segmentations, not boxes")
+    kind.add_argument("--describe", action="store_true", help="find the things; a line for each")
+    describe.add_finding_arguments(parser)
     steering.add_level(parser)
     parser.set_defaults(level=None)  # left out, it is the recorded one on resuming
     bulk.add_arguments(parser)
@@ -40,7 +42,8 @@ def run(arguments: argparse.Namespace) -> int:
     from lookhere_eval.jobs.annotate import Options, plan
 
     like, dataset = steering.template(arguments), bulk.dataset(arguments)
-    options = Options(like, arguments.questions, arguments.masks, arguments.level, arguments.limit)
+    stated = arguments.questions, arguments.masks, arguments.level, arguments.limit
+    options = Options(like, *stated, arguments.describe, describe.finding(arguments))
     return write(arguments, dataset, *plan(dataset, arguments.out, options))
 
 
@@ -52,9 +55,11 @@ def write(
 ) -> int:
     from lookhere_eval.jobs.annotate import annotate
 
-    with bulk.connections(arguments, vqa=annotator.unit == "questions") as (addresses, spread):
+    needs = annotator.unit == "questions", annotator.needs_segmenter
+    with bulk.connections(arguments, *needs) as (addresses, spread):
         count = annotate(annotator, dataset, samples, arguments.out, addresses, spread)
-    earlier = f" ({count.earlier} lines were already there)" if count.earlier else ""
+    done = "images" if annotator.describe else "lines"
+    earlier = f" ({count.earlier} {done} were already there)" if count.earlier else ""
     print(
         f"{count.total} {annotator.unit} = {count.captioned} captioned + {count.errors} errors, "
         f"in {arguments.out}{earlier}"

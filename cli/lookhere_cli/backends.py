@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from lookhere_services.serving.server import ServicerFactory
 
 CAPTIONER, VQA = "captioner", "vqa"
+SEGMENTER = "segmenter"  # it has no address of its own: the captioner serves it
 _WEEK = 7 * 24 * 3600
-_MODEL_FLAGS = {CAPTIONER: ("--model", "--adapter"), VQA: ("--vqa-model",)}
+_MODEL_FLAGS = {CAPTIONER: ("--model", "--adapter", "--segmenter"), VQA: ("--vqa-model",)}
 _CACHE_FLAGS = "--redis", "--cache-mb", "--cache-ttl"
 
 
@@ -47,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser, vqa: bool = True) -> None:
     add_tls_arguments(flags)
     add_switch(flags, "--no-store", "keep images out of every cache")
     add_model_arguments(flags, vqa)
+    add_setting(flags, "--segmenter", "the model that outlines things, in the forms of --model")
     add_hardware_arguments(flags)
     add_setting(flags, "--redis", "also cache image features in this Redis", metavar="URL")
     add_setting(flags, "--cache-mb", "each in-memory feature cache's size", 128, type=whole(0))
@@ -55,17 +57,21 @@ def add_arguments(parser: argparse.ArgumentParser, vqa: bool = True) -> None:
     )
 
 
+def captioning(outlines: bool) -> list[str]:
+    return [CAPTIONER, SEGMENTER] if outlines else [CAPTIONER]
+
+
 @contextmanager
 def addresses(arguments: argparse.Namespace, *roles: str) -> Iterator[dict[str, "Endpoint"]]:
-    """A way to each role."""
+    """A way to each role but the segmenter."""
     from lookhere.channels import Endpoint
 
     given = {
         role: Endpoint.of(at, arguments.token, arguments.tls_ca or arguments.tls, role)
         for role in roles
-        if (at := getattr(arguments, role))
+        if role != SEGMENTER and (at := getattr(arguments, role))
     }
-    local = [role for role in roles if role not in given]
+    local = [role for role in roles if (CAPTIONER if role == SEGMENTER else role) not in given]
     warn_of_ignored_flags(arguments, local, given)
     if not local:
         yield given
@@ -77,7 +83,7 @@ def addresses(arguments: argparse.Namespace, *roles: str) -> Iterator[dict[str, 
     # The command bounds its own load, so its private server need not refuse any.
     servicers, token = servicers_for(arguments, local, max_queue=4096), secrets.token_hex()
     with serving_in_background(servicers, token) as address:
-        yield given | dict.fromkeys(local, Endpoint(address, token))
+        yield given | dict.fromkeys(set(local) - {SEGMENTER}, Endpoint(address, token))
 
 
 def warn_of_ignored_flags(
@@ -91,6 +97,8 @@ def warn_of_ignored_flags(
             warn_if_typed(arguments, flags, f"no {role} is needed")
         if role not in reached:
             warn_if_typed(arguments, [f"--{role}"], f"no {role} is called")
+    if CAPTIONER in started and SEGMENTER not in started:
+        warn_if_typed(arguments, ["--segmenter"], "nothing is to be outlined")
     if not started:
         hardware = "--device", "--precision"
         warn_if_typed(arguments, (*hardware, *_CACHE_FLAGS), "no service is started here")
@@ -117,7 +125,8 @@ def servicers_for(
     from lookhere_services.registry import load_servicers
     from lookhere_services.serving.cache import CacheOptions
 
-    models = {role: arguments.vqa_model if role == VQA else arguments.model for role in roles}
+    flags = {CAPTIONER: "model", VQA: "vqa_model", SEGMENTER: "segmenter"}
+    models = {role: getattr(arguments, flags[role]) for role in roles}
     cache = CacheOptions(
         arguments.redis, arguments.cache_mb, arguments.cache_ttl, arguments.no_store
     )

@@ -64,7 +64,9 @@ def dataset(arguments: argparse.Namespace) -> "Dataset":
 
 
 @contextmanager
-def connections(arguments: argparse.Namespace, vqa: bool) -> Iterator[tuple["Addresses", "Spread"]]:
+def connections(
+    arguments: argparse.Namespace, vqa: bool, outlines: bool = False
+) -> Iterator[tuple["Addresses", "Spread"]]:
     from lookhere_eval.jobs.client import Addresses
     from lookhere_eval.jobs.fan_out import Spread
 
@@ -75,7 +77,7 @@ def connections(arguments: argparse.Namespace, vqa: bool) -> Iterator[tuple["Add
         raise InvalidInput("ray", f"give {' and '.join(missing)}: addresses its workers can reach")
     if not vqa:
         warn_if_typed(arguments, ["--level"], "there are no questions")
-    with backends.addresses(arguments, *roles) as at:
+    with backends.addresses(arguments, *roles, *[backends.SEGMENTER] * outlines) as at:
         yield (
             Addresses(
                 at[backends.CAPTIONER], at.get(backends.VQA), arguments.patience, arguments.no_store

@@ -14,7 +14,7 @@ from lookhere_cli.flags import numbers
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from lookhere import Caption, Region, Target
+    from lookhere import Caption, Client, Mask, Region, Target
     from lookhere.framing import BoxFormat
 
 logger = logging.getLogger(__name__)
@@ -72,9 +72,11 @@ def run(arguments: argparse.Namespace) -> int:
     results: list[Caption | InvalidInput] = []
     if len(targets) == 1:  # with nothing else to do, fail before a model loads
         targets[0].weights(size, (24, 24))
-    with backends.client(arguments, backends.CAPTIONER) as client:
+    with backends.client(arguments, *backends.captioning(arguments.segment)) as client:
         for start in range(0, len(targets), LIMITS.max_items):
             results += client.caption(data, targets[start : start + LIMITS.max_items]).results
+        is_drawn = arguments.segment and arguments.overlay
+        outlines = _outlines(client, data, targets) if is_drawn else {}
     if arguments.json:
         records = [caption_record(each, arguments.per_word) for each in results]
         print(json.dumps({"captions": records}))
@@ -90,7 +92,7 @@ def run(arguments: argparse.Namespace) -> int:
         if not arguments.json:
             print(_as_line(result))
     if arguments.overlay:
-        _draw(arguments, photo, size, list(zip(targets, results, strict=True)))
+        _draw(arguments, photo, size, list(zip(targets, results, strict=True)), outlines)
     return 2 if any(isinstance(result, InvalidInput) for result in results) else 0
 
 
@@ -144,8 +146,16 @@ def _regions(
 def _as_line(result: "Caption | InvalidInput") -> str:
     if isinstance(result, InvalidInput):
         return ""  # keeps line n the caption of target n
-    line = " | ".join(each.text for each in (result, *result.alternatives))
+    line = " | ".join(" ".join(each.text.split()) for each in (result, *result.alternatives))
     return f"{line}\t{result.label}" if result.label else line
+
+
+def _outlines(client: "Client", data: bytes, targets: list["Target"]) -> dict["Region", "Mask"]:
+    from lookhere.descriptions import pointers
+
+    regions = pointers(targets)
+    found = zip(regions, client.segment(data, regions).results, strict=True)
+    return {region: mask for region, mask in found if not isinstance(mask, InvalidInput)}
 
 
 def _draw(
@@ -153,6 +163,7 @@ def _draw(
     photo: "Image",
     size: tuple[int, int],
     outcomes: list[tuple["Target", "Caption | InvalidInput"]],
+    outlines: dict["Region", "Mask"],
 ) -> None:
     from lookhere import Box
     from lookhere.render import contact_sheet, picture, summed_attention
@@ -162,9 +173,12 @@ def _draw(
         if isinstance(result, InvalidInput):
             continue
         boxes = [region for region in target.regions if isinstance(region, Box)]
+        masks = [outlines[region] for region in target.regions if region in outlines]
         shown = [(summed_attention(result), result.text)]
         if arguments.per_word:
             shown += [(each.attention.weights, each.word) for each in result.words]
-        panels += [(picture(photo, cells, boxes, frame=size), title) for cells, title in shown]
+        panels += [
+            (picture(photo, cells, boxes, masks=masks, frame=size), title) for cells, title in shown
+        ]
     if panels:
         pictures.save(contact_sheet(panels, legend=True), arguments.overlay)

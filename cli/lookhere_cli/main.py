@@ -17,6 +17,7 @@ from lookhere_cli import (
     caption,
     check,
     demo,
+    describe,
     evaluate,
     export,
     health,
@@ -28,10 +29,10 @@ from lookhere_cli import (
 )
 
 _COMMANDS = (
-    *(demo, caption, ask, annotate, audit, export, evaluate, report),
+    *(demo, describe, caption, ask, annotate, audit, export, evaluate, report),
     *(serve, train, package, health, check),
 )
-_EXTRAS = {"timm": "train", "model_archiver": "torchserve"}
+_EXTRAS = {"timm": "train", "model_archiver": "torchserve", "transformers": "describe"}
 
 
 class _Parser(argparse.ArgumentParser):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lookhere_cli import backends, logs
-from lookhere_cli.flags import add_setting, one_of, warn_if_typed, whole
+from lookhere_cli.flags import add_setting, add_switch, one_of, warn_if_typed, whole
 
 if TYPE_CHECKING:
     from lookhere_services.serving.access import Access
@@ -30,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_setting(parser, "--tls-key", "and this private key", type=Path, metavar="FILE")
     add_setting(parser, "--label-studio-url", "web: be this Label Studio's backend", metavar="URL")
     add_setting(parser, "--label-studio-token", "and fetch its images with this access token")
+    add_switch(parser, "--describe", "also load a segmenter; web does by itself, if it can")
     backends.add_arguments(parser)
     # For `serve vqa`, --model is the VQA model, so the captioner's variable must not fill it in.
     parser.set_defaults(model=None)
@@ -67,11 +68,14 @@ def _serve_model(arguments: argparse.Namespace, port: int, access: "Access") -> 
     from lookhere_services.serving.server import serve
 
     role = arguments.service
-    backends.warn_of_ignored_flags(arguments, started=[role], reached=[])
+    roles = [role] if role == backends.VQA else backends.captioning(_is_told_to_outline(arguments))
+    backends.warn_of_ignored_flags(arguments, started=roles, reached=[])
+    if role == backends.VQA:
+        warn_if_typed(arguments, ["--describe"], "it is for the captioner")
     warn_if_typed(
         arguments, ("--label-studio-url", "--label-studio-token"), "it is for `serve web`"
     )
-    servicers = backends.servicers_for(arguments, [role], arguments.max_queue)
+    servicers = backends.servicers_for(arguments, roles, arguments.max_queue)
     serve(
         servicers, arguments.host, port, access, lambda at: logger.info("%s ready at %s", role, at)
     )
@@ -85,7 +89,10 @@ def _serve_web(arguments: argparse.Namespace, port: int, access: "Access") -> No
 
     url = arguments.label_studio_url
     studio = LabelStudio(url, checked_token(arguments.label_studio_token)) if url else None
-    with backends.addresses(arguments, backends.CAPTIONER, backends.VQA) as at:
+    if arguments.captioner:
+        warn_if_typed(arguments, ["--describe"], "give it to `serve captioner`")
+    outlines = _is_told_to_outline(arguments) or _outlines_unasked(arguments)
+    with backends.addresses(arguments, *backends.captioning(outlines), backends.VQA) as at:
         app = create_app(
             at[backends.CAPTIONER],
             at[backends.VQA],
@@ -96,3 +103,18 @@ def _serve_web(arguments: argparse.Namespace, port: int, access: "Access") -> No
             hosts_a_service=not (arguments.captioner and arguments.vqa),
         )
         serve(app, arguments.host, port, access, lambda url: logger.info("web ready at %s", url))
+
+
+def _is_told_to_outline(arguments: argparse.Namespace) -> bool:
+    return bool(arguments.describe or arguments.segmenter)
+
+
+def _outlines_unasked(arguments: argparse.Namespace) -> bool:
+    """Beside its own default captioner, the page gets the default segmenter if there is one."""
+    if arguments.captioner or arguments.model:
+        return False
+    from lookhere_services.registry import why_no_segmenter
+
+    if reason := why_no_segmenter():
+        logger.warning("The page will not describe or outline: %s", reason)
+    return not reason

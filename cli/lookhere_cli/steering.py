@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     for name, (kind, metavar, meaning) in (_STEERING | _DECODING).items():
         flags.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=meaning)
-    parser.set_defaults(zoom=False, distinct=False, labels=None, labels_file=None)
+    parser.set_defaults(zoom=False, distinct=False, segment=False, labels=None, labels_file=None)
 
 
 def add_naming_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,6 +48,9 @@ def add_naming_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_argument("--zoom", action="store_true", help="see small regions in a window")
     flags.add_argument(
         "--distinct", action="store_true", help="tell apart regions that get the same name"
+    )
+    flags.add_argument(
+        "--segment", action="store_true", help="first turn points and boxes into objects' masks"
     )
     labels = flags.add_mutually_exclusive_group()
     labels.add_argument("--labels", metavar="A,B,C", help="also say which of these fits best")
@@ -76,6 +79,7 @@ def template(arguments: argparse.Namespace) -> "Target":
         decoding=Decoding(**given(_DECODING)),
         zoom=arguments.zoom,
         distinct=arguments.distinct,
+        segment=arguments.segment,
         labels=_labels(arguments),
     )
 

@@ -8,9 +8,10 @@ from typing import Any, Protocol, TypeAlias, TypeVar
 import torch
 from torch import Tensor
 
+from lookhere.descriptions import Outline
 from lookhere.errors import InvalidInput
 from lookhere.queries import Query
-from lookhere.regions import Grid, Size
+from lookhere.regions import Box, Grid, Point, Size
 from lookhere.results import Answer, ModelInfo
 from lookhere.targets import Target
 from lookhere_services.hardware import Hardware
@@ -126,3 +127,4 @@ class CaptionModel(Model[Any, Any, Any], Protocol):
 
 
 AnswerModel: TypeAlias = Model[Query, Any, Answer]
+SegmentModel: TypeAlias = Model[Box | Point, Any, Sequence[Outline]]  # as `Segmenter.outline`

@@ -4,10 +4,11 @@ import logging
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TypeVar
 
-from lookhere.errors import InvalidInput
+from lookhere.errors import InvalidInput, attempt
 from lookhere.stored_files import read_versioned
 from lookhere_services.allocator import (
     keep_few_kernels,
@@ -15,18 +16,20 @@ from lookhere_services.allocator import (
     reuse_freed_memory,
 )
 from lookhere_services.hardware import Hardware
-from lookhere_services.model import AnswerModel, CaptionModel
+from lookhere_services.model import AnswerModel, CaptionModel, SegmentModel
 from lookhere_services.models import custom
 from lookhere_services.models.blip.answerer import BlipAnswerer
 from lookhere_services.models.blip.captioner import BlipCaptioner
 from lookhere_services.models.hub import locate, read_settings
+from lookhere_services.models.sam.segmenter import SamSegmenter
 from lookhere_services.models.study.checkpoint import DESCRIPTION, FORMAT_VERSION
 from lookhere_services.models.study.served import HieCoAttAnswerer, ShowAttendTellCaptioner
+from lookhere_services.serving.admission import Admission
 from lookhere_services.serving.batcher import Batcher
 from lookhere_services.serving.cache import CacheOptions, connect_redis
 from lookhere_services.serving.local import LocalAnswerer, LocalCaptioner
 from lookhere_services.serving.roles import Answering, Captioning
-from lookhere_services.serving.rpc import CaptionServicer, Servicer, VqaServicer
+from lookhere_services.serving.rpc import CaptionServicer, DescribeServicer, Servicer, VqaServicer
 from lookhere_services.serving.server import ServicerFactory
 
 logger = logging.getLogger(__name__)
@@ -36,6 +39,7 @@ Location = str | os.PathLike[str] | None
 
 DEFAULT_CAPTIONER = "Salesforce/blip-image-captioning-large"
 DEFAULT_ANSWERER = "Salesforce/blip-vqa-base"
+DEFAULT_SEGMENTER = "facebook/sam-vit-base"
 
 # By the architecture that a model's own files state.
 CAPTIONERS: dict[str, Callable[[str, Hardware], CaptionModel]] = {
@@ -47,6 +51,10 @@ ANSWERERS: dict[str, Callable[[str, Hardware], AnswerModel]] = {
     "BlipForQuestionAnswering": BlipAnswerer,
     "hiecoatt": HieCoAttAnswerer,
     "module:Class": custom.answerer,
+}
+SEGMENTERS: dict[str, Callable[[str, Hardware], SegmentModel]] = {
+    "SamModel": SamSegmenter,
+    "module:Class": custom.segmenter,
 }
 
 
@@ -72,6 +80,26 @@ def load_answerer(
     return LocalAnswerer(_builder(name, ANSWERERS)(name, hardware))
 
 
+def load_segmenter(model: Location, hardware: Hardware) -> SegmentModel:
+    name = os.fspath(model or DEFAULT_SEGMENTER)
+    if not custom.is_import_path(name):
+        import transformers  # noqa: F401 - a missing extra is told before any download
+    try:
+        segmenter = _builder(name, SEGMENTERS)(name, hardware)
+    except InvalidInput as error:
+        raise InvalidInput("segmenter", error.problem) from error
+    logger.info("Loaded %s", segmenter.identity.info.name)
+    return segmenter
+
+
+def why_no_segmenter() -> str | None:
+    """What keeps the default one from loading. It is fetched if need be."""
+    if not find_spec("transformers"):
+        return "install lookhere with its [describe] extra"
+    found = attempt(locate, DEFAULT_SEGMENTER)
+    return found.problem if isinstance(found, InvalidInput) else None
+
+
 def load_nameable(
     name: str, hardware: Hardware, adapter: Location, differentiable: bool = False
 ) -> BlipCaptioner:
@@ -90,14 +118,29 @@ def load_servicers(
     max_queue: int,
     adapter: Location = None,
 ) -> list[ServicerFactory]:
-    """`models` maps "captioner", "vqa" or both to a model, or to None for the default."""
+    """`models` maps "captioner", "vqa" and "segmenter" each to a model, or to None for the default.
+
+    Any may be left out. A segmenter is served by the captioner.
+    """
     if cache.redis_url:
         connect_redis(cache.redis_url)  # a malformed URL should fail before the slow part
     hardware = Hardware.choose(device, precision)
     keep_few_kernels(hardware.device.type, hardware.precision)
 
+    segmenter = load_segmenter(models["segmenter"], hardware) if "segmenter" in models else None
+
+    roles: dict[Batcher, tuple[Captioning, Admission]] = {}
+
+    def shared(model: CaptionModel, batcher: Batcher) -> tuple[Captioning, Admission]:
+        if batcher not in roles:
+            roles[batcher] = Captioning(model, batcher, cache, segmenter), Admission(max_queue)
+        return roles[batcher]
+
     def captioning(model: CaptionModel, batcher: Batcher) -> Servicer:
-        return CaptionServicer(Captioning(model, batcher, cache), max_queue)
+        return CaptionServicer(*shared(model, batcher))
+
+    def describing(model: CaptionModel, batcher: Batcher) -> Servicer:
+        return DescribeServicer(*shared(model, batcher))
 
     def answering(model: AnswerModel, batcher: Batcher) -> Servicer:
         return VqaServicer(Answering(model, batcher, cache), max_queue)
@@ -108,9 +151,12 @@ def load_servicers(
         if role == "captioner":
             loaded = load_captioner(name, device, precision, adapter)
             factories.append(partial(captioning, loaded.model))
-        else:
+            factories += [partial(describing, loaded.model)] if segmenter else []
+        elif role == "vqa":
             loaded = load_answerer(name, device, precision)
             factories.append(partial(answering, loaded.model))
+        else:
+            continue
         info = loaded.info()
         logger.info("Loaded %s, %s on %s", info.name, info.precision, info.device)
     reuse_freed_memory()

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lookhere.arrays import Regions
-    from lookhere.backends import Answerer, Captioner
+    from lookhere.backends import Answerer, Captioner, Segmenter
     from lookhere.client import AsyncClient, Client
+    from lookhere.descriptions import Description, Outline, Thing
     from lookhere.errors import (
         ImageNotCached,
         InvalidInput,
@@ -40,17 +41,17 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Alternative", "Answer", "Answerer", "AsyncClient", "AttentionMap", "Box", "Caption",
-    "Captioner", "Client", "Decoding", "FocusedAnswer", "ImageKey", "ImageNotCached",
-    "InvalidInput", "LimitExceeded", "LookhereError", "Mask", "ModelInfo", "Overloaded", "Point",
-    "Policy", "Query", "Receipt", "Region", "Regions", "RemoteAnswerer", "RemoteCaptioner",
-    "Reply", "Span", "Steering", "Target", "TextScore", "Unauthenticated", "Unavailable",
-    "WholeImage", "WordAttention", "load_image",
+    "Captioner", "Client", "Decoding", "Description", "FocusedAnswer", "ImageKey", "ImageNotCached",
+    "InvalidInput", "LimitExceeded", "LookhereError", "Mask", "ModelInfo", "Outline", "Overloaded",
+    "Point", "Policy", "Query", "Receipt", "Region", "Regions", "RemoteAnswerer", "RemoteCaptioner",
+    "Reply", "Segmenter", "Span", "Steering", "Target", "TextScore", "Thing", "Unauthenticated",
+    "Unavailable", "WholeImage", "WordAttention", "load_image",
 ]  # fmt: skip
 
 # Lightest first. Loading on use keeps NumPy and gRPC out of `lookhere --help`.
 _MODULES = (
     "errors", "policies", "images", "regions", "queries", "results", "targets", "arrays",
-    "backends", "remote", "client",
+    "descriptions", "backends", "remote", "client",
 )  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""The two protocols that every model meets, whether it is in this process or behind gRPC.
+"""The protocols that models meet, whether they are in this process or behind gRPC.
 
 A bad target or question gets its own `InvalidInput` in the reply. A bad image raises one.
 """
@@ -6,7 +6,9 @@ A bad target or question gets its own `InvalidInput` in the reply. A bad image r
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
+from lookhere.descriptions import Outline
 from lookhere.queries import Query
+from lookhere.regions import Box, Point
 from lookhere.results import Answer, Caption, ModelInfo, Reply
 from lookhere.targets import Target
 
@@ -30,4 +32,13 @@ class Answerer(Protocol):
 
     def answer(self, image: bytes, questions: Sequence[Query]) -> Reply[Answer]:
         """Answer each question about one image file."""
+        ...
+
+
+@runtime_checkable
+class Segmenter(Protocol):
+    def info(self) -> ModelInfo: ...
+
+    def outline(self, image: bytes, regions: Sequence[Box | Point]) -> Reply[Sequence[Outline]]:
+        """For each region, the outline of the whole thing there, then any of its parts."""
         ...

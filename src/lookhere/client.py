@@ -10,10 +10,12 @@ import grpc
 
 from lookhere.calls import Targets, question_parts, target_parts
 from lookhere.channels import HEALTH_CHECK, SERVING, Endpoint, Tls
+from lookhere.descriptions import Description, Finding, Pointers
 from lookhere.errors import InvalidInput, Unavailable
 from lookhere.geometry import focus_box
 from lookhere.images import ImageSource, image_payload
 from lookhere.queries import Query, needs_of_questions
+from lookhere.regions import Mask
 from lookhere.remote import DEFAULT_TIMEOUT, RemoteAnswerer, RemoteCaptioner
 from lookhere.results import (
     DEFAULT_LEVEL,
@@ -25,8 +27,9 @@ from lookhere.results import (
     TextScore,
 )
 from lookhere.targets import Target, needs_of
-from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc
+from lookhere.v1 import caption_pb2, caption_pb2_grpc, describe_pb2_grpc, vqa_pb2, vqa_pb2_grpc
 from lookhere.wire import caption as caption_wire
+from lookhere.wire import describe as describe_wire
 from lookhere.wire import vqa as vqa_wire
 from lookhere.wire.common import info_from
 
@@ -71,6 +74,22 @@ class Client:
     ) -> Reply[tuple[TextScore, ...]]:
         """For each target, how likely its caption is to start with each text; or its name is."""
         return _required("captioner", self._captioner).score(image, targets, texts, names=names)
+
+    def describe(
+        self,
+        image: ImageSource,
+        *,
+        max_regions: int = Finding.max_regions,
+        min_confidence: float = Finding.min_confidence,
+        like: Target | None = None,
+    ) -> Description:
+        """Find the things in an image, and caption each with the policy and options of `like`."""
+        finding = Finding(max_regions, min_confidence, like or Target())
+        return _required("captioner", self._captioner).describe(image, finding)
+
+    def segment(self, image: ImageSource, regions: Pointers) -> Reply[Mask]:
+        """The mask of the object at each point, or in each box."""
+        return _required("captioner", self._captioner).segment(image, regions)
 
     def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
         """One answer, with its attention maps, for each question."""
@@ -159,6 +178,29 @@ class AsyncClient:
         requests = (caption_wire.score_request_to(parts.image, p, *rest) for p in parts.requests)
         replies = [await self._call("captioner", method, request) for request in requests]
         return parts.joined(list(map(caption_wire.scores_from, replies)))
+
+    async def describe(
+        self,
+        image: ImageSource,
+        *,
+        max_regions: int = Finding.max_regions,
+        min_confidence: float = Finding.min_confidence,
+        like: Target | None = None,
+    ) -> Description:
+        method = describe_pb2_grpc.DescribeServiceStub(self._channel("captioner")).Describe
+        finding = Finding(max_regions, min_confidence, like or Target())
+        await self._require(finding.needs)
+        payload = await asyncio.to_thread(image_payload, image)
+        request = describe_wire.request_to(payload, finding, *self._flags)
+        return describe_wire.description_from(await self._call("captioner", method, request))
+
+    async def segment(self, image: ImageSource, regions: Pointers) -> Reply[Mask]:
+        method = describe_pb2_grpc.DescribeServiceStub(self._channel("captioner")).Segment
+        await self._require({"segment": "segment"})
+        parts = describe_wire.region_parts(await asyncio.to_thread(image_payload, image), regions)
+        requests = describe_wire.segment_requests(parts, *self._flags)
+        replies = [await self._call("captioner", method, request) for request in requests]
+        return parts.joined(list(map(describe_wire.masks_from, replies)))
 
     async def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
         method = vqa_pb2_grpc.VqaServiceStub(self._channel("vqa")).Answer

@@ -7,13 +7,23 @@ import grpc
 
 from lookhere.calls import Targets, question_parts, target_parts
 from lookhere.channels import HEALTH_CHECK, SERVING, Endpoint, Tls
+from lookhere.descriptions import Description, Finding, Pointers
 from lookhere.errors import Unavailable
 from lookhere.images import ImageSource, image_payload
 from lookhere.queries import Query, needs_of_questions
+from lookhere.regions import Mask
 from lookhere.results import Answer, Caption, ModelInfo, Reply, TextScore
 from lookhere.targets import checked_texts, needs_of
-from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc
+from lookhere.v1 import (
+    caption_pb2,
+    caption_pb2_grpc,
+    describe_pb2,
+    describe_pb2_grpc,
+    vqa_pb2,
+    vqa_pb2_grpc,
+)
 from lookhere.wire import caption as caption_wire
+from lookhere.wire import describe as describe_wire
 from lookhere.wire import vqa as vqa_wire
 from lookhere.wire.common import info_from
 from lookhere.wire.status import error_of
@@ -108,6 +118,27 @@ class RemoteCaptioner(_Remote):
         request = caption_pb2.ListNearestWordsRequest(words=words, count=count)
         entries = self._call(self._stub.ListNearestWords, request).entries
         return {entry.word: list(entry.neighbours) for entry in entries}
+
+    def describe(self, image: ImageSource, finding: Finding) -> Description:
+        self._require(finding.needs)
+        request = describe_wire.request_to(image_payload(image), finding, *self._flags)
+        return describe_wire.description_from(self._call(self._outliner.Describe, request))
+
+    def segment(self, image: ImageSource, regions: Pointers) -> Reply[Mask]:
+        self._require({"segment": "segment"})
+        parts = describe_wire.region_parts(image_payload(image), regions)
+        requests = describe_wire.segment_requests(parts, *self._flags)
+        replies = (self._call(self._outliner.Segment, request) for request in requests)
+        return parts.joined(list(map(describe_wire.masks_from, replies)))
+
+    def segmenter_info(self) -> ModelInfo:
+        self._require({"segment": "segment"})
+        request = describe_pb2.GetDescribeInfoRequest()
+        return info_from(self._call(self._outliner.GetDescribeInfo, request, _INFO_TIMEOUT).model)
+
+    @property
+    def _outliner(self) -> Any:
+        return describe_pb2_grpc.DescribeServiceStub(self._channel)
 
 
 class RemoteAnswerer(_Remote):

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
-from lookhere.regions import Box, Size
-from lookhere.results import Caption
+from lookhere.descriptions import Description
+from lookhere.regions import Box, Mask, Size
+from lookhere.results import SURE, Caption
 
 Values = NDArray[np.floating]
 
@@ -53,10 +54,11 @@ def picture(
     attention: Values | None = None,
     boxes: Sequence[Box] = (),
     *,
+    masks: Sequence[Mask] = (),
     frame: Size | None = None,
     side: int = _SIDE,
 ) -> Image.Image:
-    """The image with its long side at `side`, under attention, with boxes outlined.
+    """The image with its long side at `side`, under attention, with boxes and masks outlined.
 
     `frame` is the size that the boxes refer to, if not the image's own.
     """
@@ -67,6 +69,8 @@ def picture(
     if attention is not None:
         overlay = heat(attention).resize(size, Image.Resampling.BILINEAR)
         shown.paste(overlay, mask=overlay)
+    for index, mask in enumerate(masks, len(boxes)):
+        _outline(shown, mask, COLOURS[index % len(COLOURS)])
     draw = ImageDraw.Draw(shown)
     for index, box in enumerate(boxes):
         x, y, width, height = (value * scale for value in box.clipped(frame).xywh)
@@ -86,6 +90,35 @@ def numbered(image: Image.Image, boxes: Mapping[int, Box], frame: Size) -> Image
         draw.rectangle((left - 3, top - 3, right + 3, bottom + 3), COLOURS[index % len(COLOURS)])
         draw.text(corner, str(number), "black", font)
     return shown
+
+
+def described(image: Image.Image, description: Description, side: int = 640) -> Image.Image:
+    """The image with each thing outlined and numbered, beside a list of their captions."""
+    shown, things = picture(image, side=side), description.regions
+    colours = [COLOURS[index % len(COLOURS)] for index in range(len(things))]
+    for thing, colour in zip(things, colours, strict=True):
+        _outline(shown, thing.mask, colour, tint=50)
+    entries = [textwrap.wrap(thing.caption.text, 48) for thing in things]
+    title = textwrap.wrap(description.caption, 46)
+    needed = 28 * len(title) + sum(_LINE * (len(lines) + 1) + _GAP for lines in entries) + 3 * _GAP
+    sheet = Image.new("RGB", (shown.width + 500, max(shown.height, needed)), "white")
+    sheet.paste(shown)
+    draw, left = ImageDraw.Draw(sheet), shown.width + 2 * _GAP
+    large, medium, small = map(ImageFont.load_default, (21, 19, 16))
+    draw.multiline_text((left, _GAP), "\n".join(title), "black", large)
+    top = 28 * len(title) + 2 * _GAP
+    for number, (thing, colour, lines) in enumerate(zip(things, colours, entries, strict=True), 1):
+        chance = thing.caption.name_confidence or 0
+        how_sure = f"{chance:.0%}" if chance >= SURE else f"{chance:.0%}, unsure"
+        for x, y in (_deep_inside(thing.mask, shown.size), (left + 12, top + 12)):
+            draw.circle((x, y), 12, colour, "white")
+            draw.text((x, y), str(number), "black", small, "mm")
+        draw.text((left + 34, top), thing.caption.name, "black", medium)
+        after = left + 42 + draw.textlength(thing.caption.name, medium)
+        draw.text((after, top + 3), how_sure, "#666666", small)
+        draw.multiline_text((left + 34, top + _LINE + 1), "\n".join(lines), "#333333", small)
+        top += _LINE * (len(lines) + 1) + _GAP
+    return sheet
 
 
 def contact_sheet(
@@ -111,3 +144,26 @@ def contact_sheet(
         sheet.paste(heat(np.linspace(0, 1, 80)[None]).convert("RGB").resize((80, 16)), (110, top))
         draw.text((196, top), "more", "black", small)
     return sheet
+
+
+def _stretched(mask: Mask, size: Size) -> Image.Image:
+    pixels = Image.fromarray(mask.to_array()).convert("L")
+    return pixels.resize(size, Image.Resampling.BILINEAR)
+
+
+def _outline(shown: Image.Image, mask: Mask, colour: str, tint: int = 0) -> None:
+    inside = _stretched(mask, shown.size)
+    edge = np.asarray(inside) - np.asarray(inside.filter(ImageFilter.MinFilter(5)))
+    opacity = np.maximum(edge, np.asarray(inside) // 255 * tint)
+    shown.paste(colour, (0, 0, *shown.size), Image.fromarray(opacity))
+
+
+def _deep_inside(mask: Mask, size: Size) -> tuple[int, int]:
+    """A spot for its number. The middle of its box may be on something else."""
+    inside = _stretched(mask, size)
+    padded = inside.crop((-48, -48, size[0] + 48, size[1] + 48))
+    depth = np.asarray(padded.filter(ImageFilter.GaussianBlur(16)))[48:-48, 48:-48]
+    scores = depth * (np.asarray(inside) > 0)
+    deepest = np.argwhere(scores == scores.max())
+    y, x = deepest[len(deepest) // 2]
+    return int(np.clip(x, 13, size[0] - 13)), int(np.clip(y, 13, size[1] - 13))

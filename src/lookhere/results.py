@@ -27,7 +27,7 @@ class ModelInfo:
 
     `answers` is for an answerer that picks from a fixed list. `steering` and `decoding` are a
     captioner's defaults. Its `abilities` are among "names", "zoom", "score", "in-order",
-    "distinct" and "instruct"; an answerer may have "regions".
+    "distinct", "instruct", "segment" and "describe"; an answerer may have "regions".
     """
 
     name: str
@@ -48,7 +48,10 @@ class ModelInfo:
         """Refuse an option whose ability is lacking; `needs` is as `Target.needs`."""
         for option, ability in needs.items():
             if ability not in self.abilities:
-                raise InvalidInput(option, f"{self.name} does not list {ability!r} as an ability")
+                problem = f"{self.name} does not list {ability!r} as an ability"
+                if ability in ("segment", "describe") and "segment" not in self.abilities:
+                    problem += "; serve it with --describe"
+                raise InvalidInput(option, problem)
 
     def check_decoding(self, decoding: Decoding) -> None:
         """Refuse an instruction that this captioner would not read, or a length past its limit."""

@@ -115,6 +115,7 @@ class Target:
     labels: tuple[str, ...]  # the result also says which of these fits best
     in_order: bool  # the caption visits the regions in turn
     distinct: bool  # tell it from the request's other distinct targets that get the same name
+    segment: bool  # each point or box to look at is first turned into its object's mask
 
     def __init__(
         self,
@@ -129,6 +130,7 @@ class Target:
         labels: Iterable[str] = (),
         in_order: bool = False,
         distinct: bool = False,
+        segment: bool = False,
     ) -> None:
         values = {
             "regions": checked_regions("regions", regions),
@@ -142,6 +144,7 @@ class Target:
             "labels": tuple(dict.fromkeys(checked_texts("labels", labels))),
             "in_order": bool(in_order),
             "distinct": bool(distinct),
+            "segment": bool(segment),
         }
         for name, value in values.items():
             object.__setattr__(self, name, value)
@@ -155,7 +158,8 @@ class Target:
     def needs(self) -> dict[str, str]:
         """For each option in use that not every captioner has, its name in `abilities`."""
         abilities = {
-            "zoom": "zoom", "labels": "score", "in_order": "in-order", "distinct": "distinct"
+            "zoom": "zoom", "labels": "score", "in_order": "in-order", "distinct": "distinct",
+            "segment": "segment",
         }  # fmt: skip
         used = {option: ability for option, ability in abilities.items() if getattr(self, option)}
         return used | self.decoding.needs

@@ -8,7 +8,7 @@ import openapi_spec_validator
 import pytest
 
 from benchmarks.processes import free_port, served
-from lookhere import Box, Client, load_image
+from lookhere import Box, Client, Query, load_image
 from tests.support.data import blocks, png, turned
 from tests.support.http import post
 
@@ -54,6 +54,16 @@ def test_http_equals_grpc(call, address):
     assert Box(**asked["box"]) == expected.box
     assert answered["results"][0]["answer"]["text"] == expected.answer
     assert call("info", None)[1]["captioner"]["grid_width"] == 6
+
+
+def test_a_question_about_a_region(call, address):
+    box = {"x": 5, "y": 5, "width": 40, "height": 40}
+    body = {"image": IMAGE, "question": "what is this", "regions": [{"box": box}]}
+    asked = call("ask", body)[1]
+    with Client(address, address) as client:
+        expected = client.ask(png(), Query("what is this", regions=Box(**box)))
+    assert (asked["caption"], Box(**asked["box"])) == (expected.caption, expected.box)
+    assert call("ask", body | {"regions": [{}]})[1]["error"]["field"] == "regions[0].shape"
 
 
 def test_scores_over_http(call, captioner):

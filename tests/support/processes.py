@@ -21,13 +21,21 @@ def wait_until(condition, what, seconds=120):
 
 @contextmanager
 def hosted(
-    captioner=None, vqa=None, precision="fp32", token=None, max_queue=64, adapter=None, **cache
+    captioner=None,
+    vqa=None,
+    precision="fp32",
+    token=None,
+    max_queue=64,
+    adapter=None,
+    segmenter=None,
+    **cache,
 ):
     from lookhere_services.registry import load_servicers
     from lookhere_services.serving.cache import CacheOptions
     from lookhere_services.serving.server import serving_in_background
 
-    models = {role: str(m) for role, m in {"captioner": captioner, "vqa": vqa}.items() if m}
+    given = {"captioner": captioner, "vqa": vqa, "segmenter": segmenter}
+    models = {role: str(model) for role, model in given.items() if model}
     options = CacheOptions(**{name.removeprefix("cache_"): value for name, value in cache.items()})
     servicers = load_servicers(models, "cpu", precision, options, max_queue, adapter)
     with serving_in_background(servicers, token) as address:

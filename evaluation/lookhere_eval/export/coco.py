@@ -9,6 +9,7 @@ from lookhere.datasets.json_file import read_json
 from lookhere.datasets.samples import id_text
 from lookhere.errors import InvalidInput
 from lookhere_eval.export.lines import Lines
+from lookhere_eval.jobs.things import is_described
 from lookhere_eval.journal import Record
 
 _ADDED = ("caption", "name", "name_confidence", "label", "category_probability")
@@ -17,6 +18,10 @@ _ADDED = ("caption", "name", "name_confidence", "label", "category_probability")
 def write_coco(lines: Lines, out: Path) -> None:
     if "annotation_id" not in next(lines.all()):
         raise InvalidInput("format", "coco takes lines of regions; use csv for these")
+    if lines.coco and is_described(next(lines.all())):
+        raise InvalidInput(
+            "instances-file", "these regions were found by --describe, not in a file"
+        )
     with out.open("w", encoding="ascii") as file:
         if lines.coco:
             json.dump(_with_captions(lines, lines.coco), file)
@@ -80,10 +85,12 @@ def _write_new(lines: Lines, file: TextIO) -> None:
                     "file_name": line["file"],
                     **size,
                     "input_id": line["image_id"],
+                    **({"caption": line["image_caption"]} if is_described(line) else {}),
                 }
 
     def annotation(number: int, line: Record) -> Record:
-        category = categories.setdefault(line["category"] or "object", len(categories) + 1)
+        name = _added(lines, line).get("name") if is_described(line) else line["category"]
+        category = categories.setdefault(name or "object", len(categories) + 1)
         ours = {
             "id": number,
             "image_id": images[id_text(line["image_id"])],

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from lookhere.datasets import Annotation, Dataset, Sample
 from lookhere.datasets.coco import segmentation_mask
 from lookhere.datasets.samples import id_text
+from lookhere.descriptions import Finding
 from lookhere.errors import InvalidInput
 from lookhere.formats import line_fields
 from lookhere.geometry import bounds
@@ -19,7 +20,7 @@ from lookhere.queries import Query
 from lookhere.regions import Box, Mask, Region, Size
 from lookhere.results import DEFAULT_LEVEL, Caption, ModelInfo
 from lookhere.targets import Decoding, Steering, Target
-from lookhere_eval.jobs import resuming
+from lookhere_eval.jobs import resuming, things
 from lookhere_eval.jobs.client import Addresses, BulkClient, check_supported
 from lookhere_eval.jobs.fan_out import Spread, fan_out
 from lookhere_eval.jobs.sampling import usable_box
@@ -33,7 +34,10 @@ _LABELS_IN_AN_AUDIT = 3
 Unit = Literal["regions", "questions", "images"]
 
 # Format 1 holds the last three, which are always empty.
-_TARGET_SETTINGS = ("policy", "zoom", "distinct", "labels", "regions", "avoid", "return_attention")
+_TARGET_SETTINGS = (
+    *("policy", "zoom", "distinct", "labels", "segment"),
+    *("regions", "avoid", "return_attention"),
+)
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ class Options:
     masks: bool = False
     level: str | None = None
     limit: int | None = None
+    describe: bool = False
+    finding: Mapping[str, Any] = field(default_factory=dict)  # fields of `Finding`
 
 
 @dataclass(frozen=True)
@@ -69,12 +75,17 @@ class Annotator:
     folder: Path | None = None  # what `file` is relative to; unset, it is the bare name
     outlines: bool = False  # lines have the segmentation, as no COCO file holds it
     audits: bool = False  # lines say how likely their own category is
+    describe: Mapping[str, Any] | None = None  # fields of `Finding`: an image gets a line a thing
+
+    @property
+    def needs_segmenter(self) -> bool:
+        return self.describe is not None or self.like.segment
 
     def settings(self) -> dict[str, Any]:
         return {
             **{
                 name: getattr(self, name)
-                for name in ("unit", "masks", "level", "repeats_input", "audits")
+                for name in ("unit", "masks", "level", "repeats_input", "audits", "describe")
             },
             **{name: getattr(self.like, name) for name in _TARGET_SETTINGS},
             "steering": asdict(self.like.steering),
@@ -91,7 +102,8 @@ class Annotator:
         return [image]
 
     def failed(self, sample: Sample, error: InvalidInput) -> list[Record]:
-        return [{**line, "error": str(error)} for line in self._started(sample)]
+        nothing = things.NOTHING if self.describe else {}
+        return [{**line, **nothing, "error": str(error)} for line in self._started(sample)]
 
     def __call__(
         self, sample: Sample, image: bytes, size: Size, client: BulkClient
@@ -99,6 +111,9 @@ class Annotator:
         lines = self._started(sample)
         for line in lines if self.repeats_input else ():
             line |= {"image_width": size[0], "image_height": size[1]}
+        if self.describe:
+            finding = Finding(**self.describe, like=self.like)
+            return things.lines_of(lines[0], client.describe(image, finding))
         unforced = Target(decoding=self.like.decoding)
         if self.unit == "images":
             return [lines[0] | line_fields(client.caption(image, [unforced]).results[0])]
@@ -218,17 +233,27 @@ def _annotator(dataset: Dataset, options: Options, recorded: Mapping[str, Any]) 
             decoding=like.decoding.over(resuming.recorded_group(Decoding, recorded["decoding"])),
             zoom=like.zoom or recorded["zoom"],
             distinct=like.distinct or recorded["distinct"],
+            segment=like.segment or recorded["segment"],
             labels=like.labels or tuple(recorded["labels"]),
         )
     folders = {os.path.abspath(each.path.parent) for each in dataset.samples if not each.problem}
+    if not (options.questions or options.masks):
+        unit = "images" if options.describe else recorded.get("unit", unit)
+    describe = None
+    if unit == "images" and (options.describe or recorded.get("describe")):
+        finding = Finding(**{**(recorded.get("describe") or {}), **options.finding})
+        describe = {"max_regions": finding.max_regions, "min_confidence": finding.min_confidence}
+    elif options.finding:
+        raise InvalidInput(next(iter(options.finding)).replace("_", "-"), "is for --describe")
     return Annotator(
-        unit if options.questions or options.masks else recorded.get("unit", unit),
+        unit,
         like,
         options.masks or recorded.get("masks", False),
         options.level or recorded.get("level", DEFAULT_LEVEL),
         recorded.get("repeats_input", True),
         Path(os.path.commonpath(list(folders))) if folders else None,
         outlines=dataset.coco_file is None,
+        describe=describe,
     )
 
 
@@ -260,7 +285,7 @@ def annotate(
     """Append to `out` the lines that it lacks. Its settings are kept in a file beside it."""
     total = sum(len(annotator.ids(sample)) for sample in samples)
     with closing(BulkClient(addresses)) as client:
-        served = client.models()
+        served = client.models(annotator.needs_segmenter)
     annotator = _for_models(annotator, served)
     with Journal(out) as journal:
         earlier = _earlier(out)
@@ -269,11 +294,13 @@ def annotate(
         manifest = resuming.new_manifest(FORMAT_VERSION, settings, dataset, samples, models)
         # For exports, and no part of what must stay the same on resuming.
         coco = dataset.coco_file and os.path.abspath(dataset.coco_file)
+        coco = None if annotator.describe else coco  # found things are not its annotations
         manifest["source"] = {"images": annotator.folder and str(annotator.folder), "coco": coco}
         resuming.claim(journal, manifest_path(out), manifest, earlier)
         failed, end = {}, 0
-        for line, end in read_lines(out):  # noqa: B007 - the last offset is where to go on
-            failed[_identity(line)] = "error" in line
+        for line, offset in read_lines(out):
+            if not things.has_more_to_come(line):  # an image whose lines were cut short starts anew
+                failed[_identity(line)], end = "error" in line, offset
         journal.truncate(end)
         done = len(failed)
 
@@ -281,7 +308,7 @@ def annotate(
             new = [line for line in lines if _identity(line) not in failed]
             journal.append(new)
             failed.update({_identity(line): "error" in line for line in new})
-            return len(new)
+            return len(set(map(_identity, new))) if annotator.describe else len(new)
 
         if remaining := [
             sample
@@ -289,7 +316,9 @@ def annotate(
             if any(_identity(line) not in failed for line in annotator.ids(sample))
         ]:
             results = fan_out(annotator, remaining, addresses, spread, served)
-            resuming.write_the_rest(results, write, done, total, "line")
+            resuming.write_the_rest(
+                results, write, done, total, "image" if annotator.describe else "line"
+            )
     errors = sum(failed.values())
     return Count(total, len(failed) - errors, errors, done)
 
@@ -299,7 +328,7 @@ def _for_models(annotator: Annotator, models: Mapping[str, ModelInfo]) -> Annota
     like, captioner = annotator.like, models["captioner"]
     policy = like.policy or captioner.default_policy
     check_supported(policy, captioner)
-    captioner.require(like.needs)
+    captioner.require(Finding(like=like).needs if annotator.describe else like.needs)
     if "vqa" in models and annotator.level not in models["vqa"].levels:
         raise InvalidInput("level", f"the VQA model has only {', '.join(models['vqa'].levels)}")
     steering = like.steering.over(captioner.steering)
@@ -336,4 +365,4 @@ def _verdict(line: Record, caption: Caption) -> Record:
 
 def _identity(line: Record) -> tuple[str, str]:
     item: Any = line.get("annotation_id", line.get("question_id", ""))
-    return id_text(line["image_id"]), id_text(item)
+    return id_text(line["image_id"]), id_text("" if things.is_described(line) else item)

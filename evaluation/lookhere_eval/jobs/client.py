@@ -3,12 +3,13 @@
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from PIL import Image
 
 from lookhere.channels import Endpoint
+from lookhere.descriptions import Description, Finding
 from lookhere.errors import InvalidInput, LookhereError, Overloaded, Unavailable
 from lookhere.images import encode_png
 from lookhere.limits import LIMITS
@@ -52,10 +53,11 @@ class BulkClient:
         self._captioner = RemoteCaptioner(addresses.captioner, **options)
         self._vqa = RemoteAnswerer(addresses.vqa, **options) if addresses.vqa else None
 
-    def models(self) -> dict[str, ModelInfo]:
+    def models(self, segmenter: bool = False) -> dict[str, ModelInfo]:
         """Not retried: a wrong address should be told at once."""
         vqa = {"vqa": self._vqa.info()} if self._vqa else {}
-        return {"captioner": self._captioner.info(), **vqa}
+        outlining = {"segmenter": self._captioner.segmenter_info()} if segmenter else {}
+        return {"captioner": self._captioner.info(), **vqa, **outlining}
 
     def nearest_words(self, words: Sequence[str], count: int) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
@@ -67,6 +69,13 @@ class BulkClient:
         # Captions are told apart only within a request.
         size = LIMITS.max_items if any(each.distinct for each in targets) else _ITEMS_PER_CALL
         return self._in_parts("captioner", self._captioner.caption, image, _parts(targets, size))
+
+    def describe(self, image: bytes, finding: Finding) -> Description:
+        found = self._blaming(self._captioner.describe, image, finding, plain=finding)
+        self._check_model("captioner", found.receipt)
+        outlined = replace(found.receipt, model_revision=found.segmenter_revision)
+        self._check_model("segmenter", replace(outlined, model_precision=""))
+        return found
 
     def answer(self, image: bytes, questions: Sequence[Query]) -> Reply[Answer]:
         if self._vqa is None:
@@ -81,17 +90,21 @@ class BulkClient:
     def _in_parts(
         self, role: str, call: Callable[..., Reply[Result]], image: bytes, parts: Sequence[Any]
     ) -> Reply[Result]:
-        try:
-            replies = [self._retrying(call, image, part) for part in parts]
-        except LookhereError as error:
-            if error.reason != LookhereError.reason:
-                raise
-            plain = Target() if role == "captioner" else Query("What is this?")
-            self._retrying(call, encode_png(Image.effect_noise((64, 64), 64)), [plain])
-            raise ImageFault(str(error)) from error
+        plain = Target() if role == "captioner" else Query("What is this?")
+        replies = [self._blaming(call, image, part, [plain]) for part in parts]
         for reply in replies:
             self._check_model(role, reply.receipt)
         return Reply([each for reply in replies for each in reply.results], replies[0].receipt)
+
+    def _blaming(self, call: Callable[..., Result], image: bytes, asked: Any, plain: Any) -> Result:
+        """A fault is the image's if the `plain` request works on another."""
+        try:
+            return self._retrying(call, image, asked)
+        except LookhereError as error:
+            if error.reason != LookhereError.reason:
+                raise
+            self._retrying(call, encode_png(Image.effect_noise((64, 64), 64)), plain)
+            raise ImageFault(str(error)) from error
 
     def _check_model(self, role: str, receipt: Receipt) -> None:
         for what in ("revision", "precision") if role in self._models else ():

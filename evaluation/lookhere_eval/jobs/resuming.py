@@ -37,6 +37,8 @@ BEFORE_IT_EXISTED: dict[str, dict[str, Any]] = {
         "labels": [],
         "repeats_input": False,
         "audits": False,
+        "segment": False,
+        "describe": None,
     },
     "evaluate": {
         "baseline": None,

@@ -1,4 +1,4 @@
-"""A user's own `Captioner` or `Answerer`, named as `package.module:Class`."""
+"""A user's own `Captioner`, `Answerer` or `Segmenter`, named as `package.module:Class`."""
 
 import hashlib
 import importlib
@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lookhere.backends import Answerer, Captioner
+from lookhere.backends import Answerer, Captioner, Segmenter
 from lookhere.errors import InvalidInput, LookhereError
 from lookhere.images import load_image
 from lookhere.results import ModelInfo, Reply
@@ -81,6 +81,11 @@ def captioner(name: str, hardware: Hardware) -> CustomModel:
 def answerer(name: str, hardware: Hardware) -> CustomModel:
     backend = constructed(name, Answerer, hardware)
     return CustomModel(backend, backend.answer)
+
+
+def segmenter(name: str, hardware: Hardware) -> CustomModel:
+    backend = constructed(name, Segmenter, hardware)
+    return CustomModel(backend, backend.outline)
 
 
 def is_import_path(name: str) -> bool:

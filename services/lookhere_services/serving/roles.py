@@ -6,16 +6,18 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+from lookhere.descriptions import pointers
 from lookhere.errors import ImageNotCached, InvalidInput, attempt
 from lookhere.limits import LIMITS
 from lookhere.queries import Query
 from lookhere.results import Answer, Caption, ModelInfo, Reply, TextScore
 from lookhere.targets import Target
-from lookhere_services.model import AnswerModel, CaptionModel, Scoring
+from lookhere_services.model import AnswerModel, CaptionModel, Scoring, SegmentModel
 from lookhere_services.serving import distinct, labels, zoom
 from lookhere_services.serving.batcher import Batcher, Stage, Ticket
 from lookhere_services.serving.cache import CacheOptions
 from lookhere_services.serving.engine import Call, Encoded, Engine
+from lookhere_services.serving.outlining import Outlining
 from lookhere_services.serving.threads import off_loop
 
 _TEXTS_A_ROW = 4  # most texts are one token, which costs no step
@@ -40,15 +42,26 @@ class Answering:
 class Captioning:
     """Zoom, labels and distinct captions are built here, on what any model gives."""
 
-    def __init__(self, model: CaptionModel, batcher: Batcher, cache: CacheOptions) -> None:
+    def __init__(
+        self,
+        model: CaptionModel,
+        batcher: Batcher,
+        cache: CacheOptions,
+        segmenter: SegmentModel | None = None,
+    ) -> None:
         self.engine = Engine(model, batcher, cache)
-        self.info = served_info(model)
+        self.outlining = Outlining(segmenter, batcher, cache) if segmenter else None
+        self.info = served_info(model, outlines=bool(segmenter))
         self._nearest: Stage[tuple[Sequence[str], int], dict[str, list[str]]] = Stage(
             "nearest words", lambda batch: [model.nearest_words(*each) for each in batch], 1, 1
         )
 
-    async def caption(self, call: Call, given: Sequence[Target | InvalidInput]) -> Reply[Caption]:
-        whole, views = await self._views(call, given)
+    async def caption(
+        self, call: Call, given: Sequence[Target | InvalidInput], whole: Encoded | None = None
+    ) -> Reply[Caption]:
+        """`whole` is the call's image, if that is already encoded."""
+        whole = whole or await self.engine.encode(call)
+        views = await self._views(call, whole, given)
         results = await self._run(call, views, [view.target for view in views])
         wanted = [
             await off_loop(labels.scoring, each)
@@ -70,7 +83,8 @@ class Captioning:
         self.info.require({"texts": "score"})
         if not texts:
             raise InvalidInput("texts", "is empty; send at least one")
-        whole, views = await self._views(call, given)
+        whole = await self.engine.encode(call)
+        views = await self._views(call, whole, given)
         wanted = [
             Scoring(v.target, tuple(texts), names) if isinstance(v.target, Target) else v.target
             for v in views
@@ -80,7 +94,7 @@ class Captioning:
     async def nearest_words(self, words: Sequence[str], count: int) -> dict[str, list[str]]:
         return await self.engine.batcher.submit(self._nearest, (words, count), 1, Ticket())
 
-    def _completed(self, target: Target) -> Target:
+    def completed(self, target: Target) -> Target:
         """With the model's defaults for whatever its caller left out."""
         self.info.require(target.needs)
         self.info.check_decoding(decoding := target.decoding.over(self.info.decoding))
@@ -97,15 +111,15 @@ class Captioning:
         )
 
     async def _views(
-        self, call: Call, given: Sequence[Target | InvalidInput]
-    ) -> tuple[Encoded, list[zoom.View]]:
-        """The whole image, and how each target is seen: in it, or in a window."""
-        whole = await self.engine.encode(call)
-        targets = [attempt(self._completed, t) if isinstance(t, Target) else t for t in given]
-        views = [zoom.View(target, whole, target) for target in targets]
+        self, call: Call, whole: Encoded, given: Sequence[Target | InvalidInput]
+    ) -> list[zoom.View]:
+        """How each target is seen: in the whole image, or in a window."""
+        targets = [attempt(self.completed, t) if isinstance(t, Target) else t for t in given]
+        targets = await self.outlining.outlined(call, targets) if self.outlining else targets
+        views = [zoom.View(each, whole, each, note=_not_outlined(each)) for each in targets]
         size = whole.features.size
         if not any(isinstance(target, Target) and target.zoom for target in targets):
-            return whole, views
+            return views
         windows = await off_loop(zoom.windows_for, targets, size)
         opened = list(windows)[: LIMITS.max_windows]
         cut = (
@@ -124,7 +138,7 @@ class Captioning:
                 continue
             for at in members:
                 views[at] = await off_loop(views[at].through, window, seen)
-        return whole, views
+        return views
 
     async def _run(
         self,
@@ -167,9 +181,16 @@ class _NoWindow(Exception):
     pass
 
 
-def served_info(model: CaptionModel) -> ModelInfo:
+def _not_outlined(target: Target | InvalidInput) -> str:
+    is_left = isinstance(target, Target) and target.segment and pointers([target])
+    return "not segmented: no thing was found there" if is_left else ""
+
+
+def served_info(model: CaptionModel, outlines: bool = False) -> ModelInfo:
     info = model.identity.info
-    added = ("zoom", "distinct") if "names" in info.abilities else ("zoom",)
+    added = ["zoom", "segment"] if outlines else ["zoom"]
+    if "names" in info.abilities:
+        added += ["distinct", "describe"] if outlines else ["distinct"]
     return replace(info, abilities=tuple(dict.fromkeys([*info.abilities, *added])))
 
 

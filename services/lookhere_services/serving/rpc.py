@@ -1,4 +1,4 @@
-"""The two gRPC services: from messages to a role's calls, and back."""
+"""The gRPC services: from messages to a role's calls, and back."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -15,16 +15,26 @@ from lookhere.images import encode_png
 from lookhere.limits import LIMITS, check_limit
 from lookhere.policies import FORCING_ALONE, FORCING_KINDS, NAMED
 from lookhere.queries import Query
-from lookhere.regions import Box
+from lookhere.regions import Box, Point
 from lookhere.results import Reply
 from lookhere.targets import Target, checked_texts
-from lookhere.v1 import caption_pb2, caption_pb2_grpc, common_pb2, vqa_pb2, vqa_pb2_grpc
+from lookhere.v1 import (
+    caption_pb2,
+    caption_pb2_grpc,
+    common_pb2,
+    describe_pb2,
+    describe_pb2_grpc,
+    vqa_pb2,
+    vqa_pb2_grpc,
+)
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import common
+from lookhere.wire import describe as describe_wire
 from lookhere.wire import vqa as vqa_wire
 from lookhere.wire.status import status_of
 from lookhere_services.serving.admission import Admission
 from lookhere_services.serving.batcher import Ticket
+from lookhere_services.serving.describing import describe
 from lookhere_services.serving.engine import Call, Engine
 from lookhere_services.serving.roles import Answering, Captioning
 from lookhere_services.serving.telemetry import REQUEST_ID, observed, request_id
@@ -71,10 +81,9 @@ async def answer(role: Answering, request: vqa_pb2.AnswerRequest) -> Reply[Any]:
 class CaptionServicer:
     name: str = caption_pb2.DESCRIPTOR.services_by_name["CaptionService"].full_name
 
-    def __init__(self, role: Captioning, max_queue: int) -> None:
+    def __init__(self, role: Captioning, admission: Admission) -> None:
         self.engine = role.engine
-        self._role = role
-        self._admission = Admission(max_queue)
+        self._role, self._admission = role, admission
 
     def attach(self, server: grpc.aio.Server) -> None:
         caption_pb2_grpc.add_CaptionServiceServicer_to_server(self, server)
@@ -115,6 +124,43 @@ class CaptionServicer:
             known = tuple(kind for kind in info.policies if kind in FORCING_KINDS)
             info = replace(info, policies=known, default_policy=default)
         return caption_wire.info_to(info)
+
+
+class DescribeServicer:
+    """Beside a `CaptionServicer`, with the same role and queue."""
+
+    name: str = describe_pb2.DESCRIPTOR.services_by_name["DescribeService"].full_name
+
+    def __init__(self, role: Captioning, admission: Admission) -> None:
+        assert role.outlining
+        self.engine = role.outlining.engine
+        self._role, self._outlining, self._admission = role, role.outlining, admission
+
+    def attach(self, server: grpc.aio.Server) -> None:
+        describe_pb2_grpc.add_DescribeServiceServicer_to_server(self, server)
+
+    async def warm_up(self) -> None:
+        await self._outlining.segment(_noise(), [Point(32, 32)])
+
+    async def Describe(self, request: describe_pb2.DescribeRequest, context: Context) -> Any:
+        async with reported("Describe", context) as logged:
+            with self._admission.place(request.ByteSize(), _is_bulk(request)):
+                finding = await off_loop(describe_wire.finding_from, request)
+                model = self._role.info.grid, self._role.info.decoding
+                _check_reply(finding.max_regions * costs.reply_bytes(finding.like, *model))
+                found = await describe(self._role, _call(request), finding)
+                logged.update(items=len(found.regions), features=found.receipt.features)
+                return await off_loop(describe_wire.description_to, found)
+
+    async def Segment(self, request: describe_pb2.SegmentRequest, context: Context) -> Any:
+        async with _admitted("Segment", self._admission, request, context) as respond:
+            reply = await self._outlining.segment(_call(request), describe_wire.items_from(request))
+            return await respond(reply, describe_wire.masks_to)
+
+    async def GetDescribeInfo(
+        self, request: describe_pb2.GetDescribeInfoRequest, context: Context
+    ) -> describe_pb2.GetDescribeInfoResponse:
+        return describe_pb2.GetDescribeInfoResponse(model=common.info_to(self._outlining.info))
 
 
 class VqaServicer:

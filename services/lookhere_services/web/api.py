@@ -17,7 +17,15 @@ from lookhere.queries import Query
 from lookhere.remote import DEFAULT_TIMEOUT
 from lookhere.results import DEFAULT_LEVEL, LEVELS
 from lookhere.targets import Target
-from lookhere.v1 import caption_pb2, caption_pb2_grpc, vqa_pb2, vqa_pb2_grpc, web_pb2
+from lookhere.v1 import (
+    caption_pb2,
+    caption_pb2_grpc,
+    describe_pb2,
+    describe_pb2_grpc,
+    vqa_pb2,
+    vqa_pb2_grpc,
+    web_pb2,
+)
 from lookhere.wire import caption as caption_wire
 from lookhere.wire import common
 from lookhere.wire import vqa as vqa_wire
@@ -35,6 +43,7 @@ class Gateway:
         self._captioner, self._vqa = captioner, vqa
         self._channels = captioner.open(grpc.aio), vqa.open(grpc.aio)
         self._captions = caption_pb2_grpc.CaptionServiceStub(self._channels[0])
+        self._outlines = describe_pb2_grpc.DescribeServiceStub(self._channels[0])
         self._answers = vqa_pb2_grpc.VqaServiceStub(self._channels[1])
         self._decoder = asyncio.Semaphore(1)  # a decoded photograph takes hundreds of megabytes
 
@@ -60,20 +69,27 @@ class Gateway:
     async def score(self, request: Any, identifier: str) -> Any:
         return await _forward(self._captioner, self._captions.Score, request, identifier)
 
+    async def describe(self, request: Any, identifier: str) -> Any:
+        await self._require("describe", identifier)
+        return await _forward(self._captioner, self._outlines.Describe, request, identifier)
+
+    async def segment(self, request: Any, identifier: str) -> Any:
+        await self._require("segment", identifier)
+        return await _forward(self._captioner, self._outlines.Segment, request, identifier)
+
     async def answer(self, request: Any, identifier: str) -> Any:
         return await _forward(self._vqa, self._answers.Answer, request, identifier)
 
     async def ask(self, request: web_pb2.AskRequest, identifier: str) -> web_pb2.AskResponse:
         image, level = common.image_from(request.image), request.level or DEFAULT_LEVEL
-        try:
-            query = Query(request.question)
-        except InvalidInput as error:
-            raise type(error)("question", error.problem) from None
+        query = await off_loop(_query, request)
+        if query.needs:  # an older service would ignore the regions
+            common.info_from((await self.info(None, identifier)).vqa).require(query.needs)
         if level not in LEVELS and level not in (await self.info(None, identifier)).vqa.levels:
             raise InvalidInput("level", f"{level!r} is not one of {', '.join(LEVELS)}")
         asked = vqa_wire.request_to(image, [query], False, request.no_store)
         answer = vqa_wire.reply_from(await self.answer(asked, identifier))[0]
-        target = steered_by(answer, level, Target(policy=request.policy))
+        target = steered_by(answer, level, Target(policy=request.policy), query)
         wanted = caption_wire.request_to(image, [target], False, request.no_store)
         result = focused(
             answer, level, caption_wire.reply_from(await self.caption(wanted, identifier))
@@ -96,6 +112,12 @@ class Gateway:
         ours = await _forward(self._captioner, self._captions.GetCaptionInfo, asked[0], identifier)
         theirs = await _forward(self._vqa, self._answers.GetVqaInfo, asked[1], identifier)
         return web_pb2.InfoResponse(captioner=ours.model, vqa=theirs.model)
+
+    async def _require(self, ability: str, identifier: str) -> None:
+        """To gRPC, a captioner with no segmenter would look like another kind of service."""
+        asked = caption_pb2.GetCaptionInfoRequest()
+        reply = await _forward(self._captioner, self._captions.GetCaptionInfo, asked, identifier)
+        common.info_from(reply.model).require({ability: ability})
 
 
 @dataclass(frozen=True)
@@ -125,6 +147,20 @@ CALLS = (
         Gateway.score,
     ),
     Call(
+        "/v1/describe",
+        "Find the things in one image, and outline, name and caption each.",
+        describe_pb2.DescribeRequest,
+        describe_pb2.DescribeResponse,
+        Gateway.describe,
+    ),
+    Call(
+        "/v1/segment",
+        "The mask of the object at each point, or in each box, of one image.",
+        describe_pb2.SegmentRequest,
+        describe_pb2.SegmentResponse,
+        Gateway.segment,
+    ),
+    Call(
         "/v1/answer",
         "Answer questions about one image, with word, phrase and question attention.",
         vqa_pb2.AnswerRequest,
@@ -152,6 +188,15 @@ CALLS = (
 
 async def _forward(endpoint: Endpoint, method: Any, request: Any, identifier: str) -> Any:
     return await endpoint.call(method, request, DEFAULT_TIMEOUT, (REQUEST_ID, identifier))
+
+
+def _query(request: web_pb2.AskRequest) -> Query:
+    check_limit("regions", len(request.regions), LIMITS.max_regions, "regions")
+    regions = caption_wire.regions_from("regions", request.regions)
+    try:
+        return Query(request.question, regions=regions)
+    except InvalidInput as error:
+        raise type(error)("question", error.problem) from None
 
 
 def _preview(data: bytes) -> web_pb2.PreviewResponse:

@@ -2,10 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import Any, TypeVar
 
 from starlette.applications import Starlette
@@ -24,6 +25,7 @@ from lookhere_services.serving.threads import off_loop, settled
 from lookhere_services.web import label_studio
 from lookhere_services.web.api import CALLS, Call, Gateway
 from lookhere_services.web.openapi import description
+from lookhere_services.web.samples import SAMPLES
 
 Result = TypeVar("Result")
 
@@ -39,9 +41,16 @@ _STATUSES = {
     "OVERLOADED": 429,
     "UNAVAILABLE": 503,
 }
-_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_MEDIA_TYPES = {
+    "html": "text/html",
+    "css": "text/css",
+    "js": "text/javascript",
+    "svg": "image/svg+xml",
+}
 _PAGE_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "Content-Security-Policy": (
+        "default-src 'self'; img-src 'self' data: blob:; frame-ancestors 'none'"
+    ),
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
@@ -127,11 +136,24 @@ def create_app(
             Route(f"/label-studio/{name}", partial(answer_studio, run), methods=["POST"])
             for name, run in (("setup", label_studio.setup), ("predict", predict))
         ]
-    for file in (files(__package__) / "static").iterdir():
-        if kind := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
-            response = Response(file.read_bytes(), media_type=kind, headers=_PAGE_HEADERS)
-            routes.append(Route(f"/{file.name.removesuffix('index.html')}", _fixed(response)))
+    routes += [*_page_routes(files(__package__) / "static"), *_sample_routes()]
     return Starlette(routes=routes, lifespan=lifespan)
+
+
+def _page_routes(folder: Traversable, path: str = "/") -> Iterator[Route]:
+    for file in folder.iterdir():
+        if file.is_dir():
+            yield from _page_routes(file, f"{path}{file.name}/")
+        elif kind := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            response = Response(file.read_bytes(), media_type=kind, headers=_PAGE_HEADERS)
+            yield Route(path + file.name.removesuffix("index.html"), _fixed(response))
+
+
+def _sample_routes() -> Iterator[Route]:
+    listing = [{"name": each.name, "url": each.url, "credit": each.credit} for each in SAMPLES]
+    yield Route("/samples.json", _fixed(JSONResponse(listing)))
+    for each in SAMPLES:
+        yield Route(f"/{each.url}", _fixed(Response(each.jpeg(), media_type="image/jpeg")))
 
 
 def _fixed(response: Response) -> Callable[[Request], Awaitable[Response]]:

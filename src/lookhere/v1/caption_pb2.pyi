@@ -31,7 +31,7 @@ class CaptionRequest(_message.Message):
     def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., targets: _Optional[_Iterable[_Union[Target, _Mapping]]] = ..., priority: _Optional[_Union[_common_pb2.Priority, str]] = ..., no_store: bool = ...) -> None: ...
 
 class Target(_message.Message):
-    __slots__ = ("regions", "avoid", "policy", "steering", "decoding", "return_attention", "zoom", "labels", "in_order", "distinct")
+    __slots__ = ("regions", "avoid", "policy", "steering", "decoding", "return_attention", "zoom", "labels", "in_order", "distinct", "segment")
     REGIONS_FIELD_NUMBER: _ClassVar[int]
     AVOID_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
@@ -42,6 +42,7 @@ class Target(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     IN_ORDER_FIELD_NUMBER: _ClassVar[int]
     DISTINCT_FIELD_NUMBER: _ClassVar[int]
+    SEGMENT_FIELD_NUMBER: _ClassVar[int]
     regions: _containers.RepeatedCompositeFieldContainer[Region]
     avoid: _containers.RepeatedCompositeFieldContainer[Region]
     policy: str
@@ -52,7 +53,8 @@ class Target(_message.Message):
     labels: _containers.RepeatedScalarFieldContainer[str]
     in_order: bool
     distinct: bool
-    def __init__(self, regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., avoid: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., policy: _Optional[str] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., decoding: _Optional[_Union[Decoding, _Mapping]] = ..., return_attention: bool = ..., zoom: bool = ..., labels: _Optional[_Iterable[str]] = ..., in_order: bool = ..., distinct: bool = ...) -> None: ...
+    segment: bool
+    def __init__(self, regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., avoid: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., policy: _Optional[str] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., decoding: _Optional[_Union[Decoding, _Mapping]] = ..., return_attention: bool = ..., zoom: bool = ..., labels: _Optional[_Iterable[str]] = ..., in_order: bool = ..., distinct: bool = ..., segment: bool = ...) -> None: ...
 
 class Region(_message.Message):
     __slots__ = ("box", "point", "mask", "map", "whole_image")

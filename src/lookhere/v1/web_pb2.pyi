@@ -9,18 +9,20 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class AskRequest(_message.Message):
-    __slots__ = ("image", "question", "level", "policy", "no_store")
+    __slots__ = ("image", "question", "level", "policy", "no_store", "regions")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     QUESTION_FIELD_NUMBER: _ClassVar[int]
     LEVEL_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
     NO_STORE_FIELD_NUMBER: _ClassVar[int]
+    REGIONS_FIELD_NUMBER: _ClassVar[int]
     image: _common_pb2.Image
     question: str
     level: str
     policy: str
     no_store: bool
-    def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., question: _Optional[str] = ..., level: _Optional[str] = ..., policy: _Optional[str] = ..., no_store: bool = ...) -> None: ...
+    regions: _containers.RepeatedCompositeFieldContainer[_caption_pb2.Region]
+    def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., question: _Optional[str] = ..., level: _Optional[str] = ..., policy: _Optional[str] = ..., no_store: bool = ..., regions: _Optional[_Iterable[_Union[_caption_pb2.Region, _Mapping]]] = ...) -> None: ...
 
 class AskResponse(_message.Message):
     __slots__ = ("answer", "confidence", "alternatives", "caption", "box", "attention")

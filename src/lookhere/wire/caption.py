@@ -78,6 +78,7 @@ def target_from(message: pb.Target) -> Target:
         labels=message.labels,
         in_order=message.in_order,
         distinct=message.distinct,
+        segment=message.segment,
     )
 
 
@@ -153,6 +154,7 @@ def target_to(target: Target) -> pb.Target:
         labels=target.labels,
         in_order=target.in_order,
         distinct=target.distinct,
+        segment=target.segment,
     )
 
 

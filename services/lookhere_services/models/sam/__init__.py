@@ -1,0 +1,1 @@
+"""Segment Anything, which outlines things."""
