@@ -1,6 +1,7 @@
 """Choosing the device and the precision."""
 
 import logging
+import os
 from dataclasses import dataclass
 
 import torch
@@ -9,14 +10,16 @@ from lookhere.errors import InvalidInput
 
 logger = logging.getLogger(__name__)
 
-# What each precision computes in. Under int8, only the layers that read a whole image are int8.
+# What each precision computes in. Under int8, that is all but the linear layers.
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "int8": torch.float32}
+STEPS = ("general", "fixed", "graphs")
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
     precision: str
+    steps: str = "general"  # how greedy rows are decoded: one of STEPS
 
     @property
     def dtype(self) -> torch.dtype:
@@ -40,7 +43,10 @@ class Hardware:
             raise InvalidInput("precision", f"{precision!r} is not auto, fp32, bf16 or int8")
         if precision == "int8" and chosen.type != "cpu":
             raise InvalidInput("precision", "int8 is for the CPU; add --device cpu, or use bf16")
-        return cls(chosen, precision)
+        if chosen.type == "cuda":
+            # cuDNN plans anew for each shape, which takes longer than a decoding step.
+            torch.backends.cuda.enable_cudnn_sdp(False)
+        return cls(chosen, precision, _steps(chosen))
 
 
 def cpu_has(feature: str) -> bool:
@@ -74,6 +80,16 @@ def _device(name: str) -> torch.device:
         found = f"torch sees {torch.cuda.device_count()} GPUs"
         raise InvalidInput("device", f"{name} cannot be used ({found}): {reason}; use cpu")
     return torch.device(name)
+
+
+def _steps(device: torch.device) -> str:
+    # On a CPU, rows that have ended would take as long as those that go on.
+    steps = os.environ.get("LOOKHERE_STEPS") or ("general" if device.type == "cpu" else "fixed")
+    if steps not in STEPS:
+        raise InvalidInput("LOOKHERE_STEPS", f"{steps[:60]!r} is not one of {', '.join(STEPS)}")
+    if steps == "graphs" and device.type == "cpu":
+        raise InvalidInput("LOOKHERE_STEPS", "graphs need a GPU; leave it unset on the CPU")
+    return steps
 
 
 def _has_bf16(device: torch.device) -> bool:

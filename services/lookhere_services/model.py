@@ -37,7 +37,7 @@ def pause() -> None:
 class Features:
     """An encoded image. `key` is set if what is derived from it may be kept for a follow-up."""
 
-    values: Tensor  # on the CPU
+    values: Tensor  # on the model's device, or on the CPU if they were in Redis
     size: Size
     key: str | None = None
 
@@ -98,7 +98,7 @@ class Encoder(Protocol):
         ...
 
     def encode(self, prepared: Sequence[Tensor]) -> list[Tensor]:
-        """Each image's features, on the CPU."""
+        """Each image's features."""
         ...
 
 

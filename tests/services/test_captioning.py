@@ -15,8 +15,9 @@ from lookhere.conformance import check_answerer, check_captioner
 from lookhere_services import load_captioner
 from lookhere_services.decoding.rows import Aim, Row
 from lookhere_services.model import Features
-from lookhere_services.models.blip.forcing import ForcedAttention, ForcedStepper
-from lookhere_services.models.blip.memory import ImageMemory
+from lookhere_services.models.blip.forcing import ForcedAttention, Forces
+from lookhere_services.models.blip.memory import ImageMemory, SharedAttention
+from lookhere_services.models.blip.stepper import ForcedStepper
 from lookhere_services.models.layers import attention_by_products
 from lookhere_services.serving.batcher import Batcher
 from tests.support.compare import assert_same_answers, assert_same_captions
@@ -97,8 +98,7 @@ def test_whole_sequences_equal_decoding_and_pass_gradients(tiny):
     image, tokens = memory(model, 0), torch.tensor([[7, 8, 9, 10]])
     maps = torch.rand(1, 2, 36, generator=torch.Generator().manual_seed(0)).requires_grad_()
     aim = Aim(torch.tensor([[0, 0, 1, 1]]), torch.tensor([[1, 1, 0.5, 0]]))
-    attention = ForcedAttention([image], maps, [0.3])
-    attention.aim(aim)
+    attention = ForcedAttention(SharedAttention([image]), Forces.of([image], maps, [0.3]), aim)
     whole = model.head(model.stack.forward(tokens, attention))[0]
     whole[2, 5].backward()
     assert maps.grad.abs().sum(-1).min() > 0
@@ -169,8 +169,9 @@ def test_sinks_keep_their_share_and_the_map_gets_the_rest(strength, damping, cel
     keys, values = pair = torch.randn(2, 3, 5, 4)
     sinks = torch.tensor([False, False, True, False, False])
     image = SimpleNamespace(layers=[pair], sinks=sinks)
-    forced = ForcedAttention([image], torch.tensor([[cells]], dtype=torch.float32), [damping])
-    forced.aim(Aim(torch.tensor([[0]]), torch.tensor([[strength]])))
+    forces = Forces.of([image], torch.tensor([[cells]], dtype=torch.float32), [damping])
+    aim = Aim(torch.tensor([[0]]), torch.tensor([[strength]]))
+    forced = ForcedAttention(SharedAttention([image]), forces, aim)
     queries = torch.randn(1, 1, 3, 4)
     external = torch.tensor([0.0, *cells])
     external = external * ~sinks if (external * ~sinks).any() else external

@@ -1,10 +1,13 @@
-"""Filters on the next token's scores. They change the choice, never the log-probability."""
+"""From a step's log-probabilities to its choices. Filters change the choice, never those.
+
+All of it is pure, and no shape or branch depends on a tensor's values.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,18 +20,21 @@ _FIRST_PHRASE_STEPS = 4
 _GATHERING_STEPS = 4
 _FIRST_BONUS_STEP = 3  # the subject is the model's own choice
 _LIKELY = math.log(0.005)  # a word's bonus is the nats by which it once beat this
+_CONTENDERS = 48  # words that may get their bonus at one step; far more than any search takes
 
 
 @dataclass(frozen=True)
 class Progress:
-    """The live hypotheses at one step; each tensor's first axis is theirs."""
+    """The live hypotheses at one step; each tensor's first axis is theirs, but for `step`."""
 
-    step: int  # 1 for the first generated token
+    step: Tensor  # (1,), and 1 for the first generated token
     rows: Tensor  # the row that each belongs to
     said: Tensor  # its prefix and generated tokens, padded on the left
     strengths: Tensor
     log_probabilities: Tensor
+    bonuses: Tensor | None  # (hypotheses, vocabulary), as the last step left them
     vocabulary: Vocabulary
+    same_word: float | None  # the cosine above which two embeddings are synonyms
 
     @cached_property
     def said_families(self) -> Tensor:
@@ -37,142 +43,107 @@ class Progress:
     @cached_property
     def repeats(self) -> Tensor:
         """Bool (hypotheses, vocabulary): content words whose stem has been said."""
-        seen = torch.zeros_like(self.log_probabilities, dtype=torch.bool)
-        seen = torch.cat([seen, seen[:, :1]], dim=1).scatter_(1, self.said_families, True)
-        seen[:, 0] = False
+        hypotheses, tokens = self.log_probabilities.shape
+        seen = self.said.new_zeros((hypotheses, tokens + 1), dtype=torch.bool)
+        seen.scatter_(1, self.said_families, self.said_families > 0)
         return seen.index_select(1, self.vocabulary.families)
 
 
-class Filter(Protocol):
-    def __call__(self, scores: Tensor, progress: Progress) -> None:
-        """Change `scores` (hypotheses, vocabulary) in place."""
-        ...
+class Rules(NamedTuple):
+    """What rows ask of the choice, a line for each. What none of them asks for is None."""
+
+    barred: Tensor  # bool (2, rows or 1, vocabulary): as the first token, and later
+    min_tokens: Tensor
+    penalties: Tensor | None  # on lists and on repeats
+    carry: Tensor | None
+    doubts: Tensor | None
+
+    @classmethod
+    def of(cls, rows: Sequence[Row[Any]], vocabulary: Vocabulary) -> "Rules":
+        def table(lines: Sequence[Sequence[float]]) -> Tensor:
+            return torch.tensor(lines).to(vocabulary.embeddings.device, non_blocking=True)
+
+        free = ~vocabulary.banned
+        masks = [each.first for each in rows] + [each.later for each in rows]
+        if all(mask is None for mask in masks):
+            masks = [None, None]
+        allowed = torch.stack([free if mask is None else mask for mask in masks])
+        penalties = [(row.list_penalty, row.repeat_penalty) for row in rows]
+        carries = any(row.carry and row.maps for row in rows)
+        doubts = [row.doubt or (math.nan, math.nan) for row in rows]
+        return cls(
+            ~allowed.unflatten(0, (2, -1)),
+            table([[row.min_tokens] for row in rows]),
+            table(penalties).float() if any(map(any, penalties)) else None,
+            table([[row.carry] for row in rows]).float() if carries else None,
+            table(doubts).float() if any(row.doubt for row in rows) else None,
+        )
 
 
-class Filters:
-    """Those that a batch needs, in order. `keep` follows the hypotheses as a stepper's does."""
+def choices(rules: Rules, progress: Progress, count: int) -> tuple[Tensor, Tensor | None]:
+    """Each hypothesis's best tokens, and the next step's bonuses.
 
-    def __init__(
-        self, rows: Sequence[Row[Any]], vocabulary: Vocabulary, same_word: float | None
-    ) -> None:
-        def column(name: str) -> Tensor:
-            values = [getattr(row, name) for row in rows]
-            return torch.tensor(values, device=vocabulary.embeddings.device)[:, None]
-
-        self._filters: list[Filter] = [_Allowed(rows, vocabulary)]
-        self._carry = None
-        if any(row.carry and row.maps for row in rows):
-            self._carry = _Carry(column("carry"), same_word)
-            self._filters.append(self._carry)
-        if any(row.list_penalty or row.repeat_penalty for row in rows):
-            self._filters.append(_Penalties(column("list_penalty"), column("repeat_penalty")))
-        self._filters.append(_MinimumLength(column("min_tokens")))
-
-    def __call__(self, progress: Progress) -> Tensor:
-        scores = progress.log_probabilities.clone()
-        for each in self._filters:
-            each(scores, progress)
-        return scores
-
-    def keep(self, hypotheses: Sequence[int]) -> None:
-        if self._carry:
-            self._carry.keep(hypotheses)
+    The first is (hypotheses, count, 4): the token, its score, its log-probability, and 1 if it
+    would interrupt the text.
+    """
+    vocabulary, rows, own = progress.vocabulary, progress.rows, progress.log_probabilities
+    lines = rows if rules.barred.shape[1] > 1 else torch.zeros_like(progress.step)
+    scores = own.masked_fill(rules.barred[(progress.step > 1).long(), lines], -torch.inf)
+    bonuses = None
+    if rules.carry is not None:
+        if progress.bonuses is not None:
+            _add_bonuses(scores, progress.bonuses, progress)
+        bonuses = _gathered(rules.carry[rows], progress)
+    if rules.penalties is not None:
+        scores -= rules.penalties[rows, :1] * vocabulary.is_list_mark
+        scores -= rules.penalties[rows, 1:] * progress.repeats
+    too_soon = progress.step <= rules.min_tokens[rows, 0]
+    for end in vocabulary.ends:
+        scores[:, end].masked_fill_(too_soon, -torch.inf)
+    count = min(count, scores.shape[1])
+    best_scores, best = scores.max(-1, keepdim=True) if count == 1 else scores.topk(count)
+    stops = torch.zeros_like(best, dtype=torch.bool)
+    if rules.doubts is not None:
+        stops = _interrupts(best, rules.doubts[rows], progress)
+    return torch.stack([best, best_scores, own.gather(1, best), stops], dim=-1), bonuses
 
 
-class _Allowed:
-    def __init__(self, rows: Sequence[Row[Any]], vocabulary: Vocabulary) -> None:
-        def barred(masks: list[Tensor | None]) -> Tensor:
-            if all(mask is None for mask in masks):
-                return vocabulary.banned
-            return torch.stack([vocabulary.banned if m is None else ~m for m in masks])
-
-        self._first = barred([row.first for row in rows])
-        self._later = barred([row.later for row in rows])
-
-    def __call__(self, scores: Tensor, progress: Progress) -> None:
-        barred = self._first if progress.step == 1 else self._later
-        scores.masked_fill_(barred if barred.ndim == 1 else barred[progress.rows], -torch.inf)
-
-
-@dataclass(frozen=True)
-class _Penalties:
-    on_lists: Tensor
-    on_repeats: Tensor
-
-    def __call__(self, scores: Tensor, progress: Progress) -> None:
-        scores -= self.on_lists[progress.rows] * progress.vocabulary.is_list_mark
-        scores -= self.on_repeats[progress.rows] * progress.repeats
-
-
-@dataclass(frozen=True)
-class _MinimumLength:
-    tokens: Tensor
-
-    def __call__(self, scores: Tensor, progress: Progress) -> None:
-        too_soon = progress.step <= self.tokens[progress.rows, 0]
-        for end in progress.vocabulary.ends:
-            scores[:, end].masked_fill_(too_soon, -torch.inf)
-
-
-class _Carry:
-    """Carries the words that a map brought to mind into the rest of the caption.
+def _gathered(weights: Tensor, progress: Progress) -> Tensor:
+    """Bonuses, which carry the words that a map brought to mind into the rest of the caption.
 
     A box often holds several things, such as a cat on a chair. The first steps give each some
-    chance, but only one is said, and the sentence then drifts to the rest of the scene. So the
-    runners-up get a bonus where the model is about to name something, unless their cosine with
-    a word that was said is over `same_word`, as in "a bicycle next to a bike".
+    chance, but only one is said, and the sentence then drifts to the rest of the scene.
     """
-
-    def __init__(self, weights: Tensor, same_word: float | None) -> None:
-        self._weights = weights
-        self._same_word = same_word
-        self._bonuses: Tensor | None = None  # (hypotheses, vocabulary)
-
-    def __call__(self, scores: Tensor, progress: Progress) -> None:
-        vocabulary = progress.vocabulary
-        if self._bonuses is not None and progress.step >= _FIRST_BONUS_STEP:
-            # Anywhere else a bonus would push an article out, or run two nouns together.
-            is_due = vocabulary.is_link[progress.said[:, -1]]
-            is_due &= vocabulary.families[scores.argmax(1)] > 0
-            words = (self._bonuses.amax(0) > 0).nonzero()[:, 0]
-            unsaid = is_due[:, None] & ~self._is_said(words, progress)
-            scores[:, words] += self._bonuses[:, words] * unsaid
-        if progress.step <= _GATHERING_STEPS:
-            found = (progress.log_probabilities - _LIKELY).clamp_(min=0)
-            found *= self._weights[progress.rows] * progress.strengths[:, None]
-            found *= vocabulary.families > 0
-            self._bonuses = found if self._bonuses is None else found.maximum(self._bonuses)
-
-    def keep(self, hypotheses: Sequence[int]) -> None:
-        if self._bonuses is not None:
-            self._bonuses = self._bonuses[list(hypotheses)]
-
-    def _is_said(self, words: Tensor, progress: Progress) -> Tensor:
-        vocabulary, families = progress.vocabulary, progress.said_families[..., None]
-        same = families == vocabulary.families[words]
-        if self._same_word is not None:
-            cosines = vocabulary.directions(progress.said) @ vocabulary.directions(words).T
-            same |= (cosines > self._same_word) & (families > 0)
-        return same.any(1)
+    found = (progress.log_probabilities - _LIKELY).clamp_(min=0)
+    found *= weights * progress.strengths[:, None] * (progress.step <= _GATHERING_STEPS)
+    found *= progress.vocabulary.families > 0
+    return found if progress.bonuses is None else found.maximum(progress.bonuses)
 
 
-class Interruptions:
-    """Finds the tokens at which a text should end, since it has nothing true to add.
+def _add_bonuses(scores: Tensor, bonuses: Tensor, progress: Progress) -> None:
+    """Only where the model is about to name something, and not as in "a bicycle next to a bike"."""
+    vocabulary = progress.vocabulary
+    # Anywhere else a bonus would push an article out, or run two nouns together.
+    is_due = vocabulary.is_link[progress.said[:, -1]] & (progress.step >= _FIRST_BONUS_STEP)
+    is_due &= vocabulary.families[scores.argmax(1)] > 0
+    due = bonuses * (is_due[:, None] & ~progress.repeats)
+    words = (scores + due).topk(min(_CONTENDERS, scores.shape[1])).indices
+    due = due.gather(1, words)
+    if progress.same_word is not None:
+        cosines = vocabulary.directions(progress.said) @ vocabulary.directions(words).mT
+        due *= ~((cosines > progress.same_word) & (progress.said_families[..., None] > 0)).any(1)
+    scores.scatter_add_(1, words, due)
+
+
+def _interrupts(tokens: Tensor, doubts: Tensor, progress: Progress) -> Tensor:
+    """The candidates at which a text should end, since it has nothing true to add.
 
     Forbidding a repeat would make the model say something false in its place.
     """
-
-    def __init__(self, rows: Sequence[Row[Any]], vocabulary: Vocabulary) -> None:
-        doubts = [row.doubt or (math.nan, math.nan) for row in rows]
-        self._doubts = torch.tensor(doubts, device=vocabulary.embeddings.device)
-        self._is_article = vocabulary.among(ARTICLES)
-
-    def __call__(self, tokens: Tensor, progress: Progress) -> Tensor:
-        """Which of the candidates (hypotheses, choices) would interrupt."""
-        doubts = self._doubts[progress.rows, int(progress.step > _FIRST_PHRASE_STEPS), None]
-        last = progress.said[:, -1:]
-        is_content = progress.vocabulary.families[tokens] > 0
-        found = is_content & (progress.log_probabilities.gather(1, tokens) < doubts)
-        found |= progress.repeats.gather(1, tokens) | (tokens == last)
-        found |= self._is_article[tokens] & self._is_article[last] & (last != PAD)
-        return found & ~doubts.isnan()
+    doubts = torch.where(progress.step > _FIRST_PHRASE_STEPS, doubts[:, 1:], doubts[:, :1])
+    last, is_article = progress.said[:, -1:], progress.vocabulary.among(ARTICLES)
+    is_content = progress.vocabulary.families[tokens] > 0
+    found = is_content & (progress.log_probabilities.gather(1, tokens) < doubts)
+    found |= progress.repeats.gather(1, tokens) | (tokens == last)
+    found |= is_article[tokens] & is_article[last] & (last != PAD)
+    return found & ~doubts.isnan()

@@ -27,7 +27,7 @@ class Row(Generic[Source]):
     prompt: Tokens  # read first, and no part of the text
     prefix: Tokens = ()  # the text starts so
     policy: Policy = SELF_ATTENDING
-    maps: tuple[Cells, ...] = ()
+    maps: tuple[Cells | Tensor, ...] = ()  # a tensor is on the model's device
     turns: tuple[Tokens, ...] = ()  # map i gives way to the next once turns[i] has been said
     allowed: Cells | None = None  # where the model's own attention may go while it is forced
     damping: float = 0
@@ -131,11 +131,11 @@ def padded(sequences: Sequence[Sequence[int]], filler: int = PAD) -> Tensor:
 
 def map_table(rows: Sequence[Row[Source]], cells: int) -> Tensor:
     """(rows, maps, cells), with ones where a row has fewer maps."""
-    table = np.ones((len(rows), max(1, *(len(row.maps) for row in rows)), cells), np.float32)
-    for line, row in zip(table, rows, strict=True):
-        for index, weights in enumerate(row.maps):
-            line[index] = weights.ravel()
-    return torch.from_numpy(table)
+    count, ones = max(1, *(len(row.maps) for row in rows)), np.ones(cells)
+    maps = [each for row in rows for each in (*row.maps, *[ones] * count)[:count]]
+    device = next((each.device for each in maps if isinstance(each, Tensor)), None)
+    lines = [torch.as_tensor(each).to(device, non_blocking=True).flatten() for each in maps]
+    return torch.stack(lines).float().view(len(rows), count, cells)
 
 
 def allowed_table(rows: Sequence[Row[Source]], cells: int) -> Tensor | None:
@@ -151,4 +151,7 @@ def _hashable(value: object) -> object:
         return tuple(map(_hashable, value))
     if isinstance(value, np.ndarray):
         return value.tobytes()
+    if isinstance(value, Tensor) and value.is_floating_point() and value.is_cpu:
+        return value.numpy().tobytes()
+    # Reading a GPU's values would wait for it, which costs more than a row too many.
     return id(value) if isinstance(value, Tensor) else value

@@ -1,52 +1,22 @@
 """The one decoding loop: step the model, filter its scores, let each row's search choose."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import replace
 from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from lookhere_services.decoding.filters import Filters, Interruptions, Progress
-from lookhere_services.decoding.rows import PAD, Aim, Row, Step, Stepper, Tokens, padded
+from lookhere_services.decoding.filters import Progress, Rules, choices
+from lookhere_services.decoding.greedy import reading_ahead
+from lookhere_services.decoding.hypotheses import Hypothesis, Live, Offers, Reader
+from lookhere_services.decoding.rows import PAD, Aim, Row, Step, Stepper, padded
 from lookhere_services.decoding.vocabulary import Vocabulary
 from lookhere_services.model import pause
 
-
-@dataclass(frozen=True)
-class Hypothesis:
-    """`tokens`, `log_probabilities` and `attention` run in step, from the prefix to the end."""
-
-    tokens: Tokens = ()
-    log_probabilities: tuple[float, ...] = ()  # the model's own; 0 in the prefix
-    attention: tuple[Tensor, ...] = ()
-    score: float = 0  # their sum, with penalties and bonuses
-    ended: bool = False
-    interrupted: bool = False  # it ended at a token that is not to be said
-    cursor: int = 0  # the map that it looks at next
-    step: int = 1  # and the policy's step on that map
-
-    @property
-    def log_probability(self) -> float:
-        return sum(self.log_probabilities)
-
-    @property
-    def said(self) -> Tokens:
-        return self.tokens[:-1] if self.ended else self.tokens
-
-    def then(self, row: Row[Any], token: int, log_probability: float = 0) -> "Hypothesis":
-        tokens = (*self.tokens, token)
-        turn = row.turns[self.cursor] if self.cursor < len(row.turns) else None
-        moves = turn is not None and tokens[-len(turn) :] == turn
-        return replace(
-            self,
-            tokens=tokens,
-            log_probabilities=(*self.log_probabilities, log_probability),
-            cursor=self.cursor + moves,
-            # The prefix is forced as step 1 is.
-            step=1 if moves or len(tokens) <= len(row.prefix) else self.step + 1,
-        )
+__all__ = ["Hypothesis", "decode", "next_reading", "prefill"]
 
 
 class _Option(NamedTuple):
@@ -111,6 +81,42 @@ class _Branches:
         return sorted(self.finished, key=lambda each: -each.log_probabilities[len(self.row.prefix)])
 
 
+class _Stepwise:
+    """The `Reader` for any search and model: shapes follow the live hypotheses, step by step."""
+
+    def __init__(
+        self,
+        stepper: Stepper,
+        rows: Sequence[Row[Any]],
+        vocabulary: Vocabulary,
+        same_word: float | None,
+    ) -> None:
+        self._stepper, self._rows, self._words = stepper, rows, (vocabulary, same_word)
+        self._rules = Rules.of(rows, vocabulary)
+        self._held = len(rows)
+        self.bonuses: Tensor | None = None
+
+    def __call__(self, step: int, live: Live, parents: Sequence[int]) -> Offers:
+        if list(parents) != list(range(self._held)):
+            self._stepper.keep(parents)
+            self.bonuses = None if self.bonuses is None else self.bonuses[list(parents)]
+        self._held = len(live)
+        tokens, aim = next_reading([(self._rows[number], each) for number, each in live])
+        return self.offers(step, live, aim, self._stepper.step(tokens, aim))
+
+    def offers(self, step: int, live: Live, aim: Aim, output: Step) -> Offers:
+        """Enough tokens to fill each hypothesis's beams even if one of them is the end."""
+        width = max(self._rows[number].width for number, _ in live)
+        numbers, said = [number for number, _ in live], [(PAD, *each.tokens) for _, each in live]
+        given = torch.tensor([step]), torch.tensor(numbers), padded(said), aim.strengths[:, -1]
+        own = output.log_probabilities
+        now, rows, texts, strengths = (each.to(own.device, non_blocking=True) for each in given)
+        progress = Progress(now, rows, texts, strengths, own, self.bonuses, *self._words)
+        table, self.bonuses = choices(self._rules, progress, width + (width > 1))
+        seen = None if output.attention is None else output.attention[:, -1].unbind()
+        return Offers(table.tolist(), seen)
+
+
 def decode(
     stepper: Stepper,
     rows: Sequence[Row[Any]],
@@ -122,38 +128,21 @@ def decode(
     `same_word` is the cosine above which two of the model's embeddings are synonyms.
     """
     searches = [_Beams(r) if r.branching is None else _Branches(r, r.branching) for r in rows]
-    filters = Filters(rows, vocabulary, same_word)
-    doubts = any(row.doubt is not None for row in rows)
-    interruptions = Interruptions(rows, vocabulary) if doubts else None
     starts, aim, output = prefill(stepper, rows)
-    live = list(enumerate(starts))  # each hypothesis, with its row's number
-    for step in range(1, max(row.max_tokens for row in rows) + 1):
-        progress = _progress(step, live, aim, output, vocabulary)
-        choices = max(rows[number].width for number, _ in live)
-        options = _options(filters(progress), choices, progress, live, interruptions)
-        grown: list[tuple[int, Hypothesis]] = []
-        parents: list[int] = []
-        for number, own in groupby(options, lambda option: option.row):
-            search, row = searches[number], rows[number]
-            chosen = search.choose(list(own), step)
-            children = [_child(row, live[each.parent][1], each, output) for each in chosen]
-            search.finished += [child for child in children if child.ended]
-            going = [(o.parent, c) for o, c in zip(chosen, children, strict=True) if not c.ended]
-            if search.is_done or step == row.max_tokens:
-                search.finished += [child for _, child in going]
-            else:
-                parents += [parent for parent, _ in going]
-                grown += [(number, child) for _, child in going]
-        if not grown:
-            break
-        pause()
-        if parents != list(range(len(live))):
-            stepper.keep(parents)
-            filters.keep(parents)
-        live = grown
-        tokens, aim = next_reading([(rows[number], each) for number, each in live])
-        output = stepper.step(tokens, aim)
-    return [search.ranked() for search in searches]
+    live: Live = list(enumerate(starts))
+    read: Reader
+    read = stepwise = _Stepwise(stepper, rows, vocabulary, same_word)
+    offers = stepwise.offers(step := 1, live, aim, output)
+    with ExitStack() as stack:
+        while True:
+            live, parents = _grown(searches, step, live, _options(offers, live, vocabulary), offers)
+            if not live:
+                return [search.ranked() for search in searches]
+            pause()
+            if step == 1 and _are_greedy(rows, live):
+                known = rows, live, parents, stepwise.bonuses, vocabulary, same_word
+                read = stack.enter_context(reading_ahead(stepper, *known)) or stepwise
+            offers = read(step := step + 1, live, parents)
 
 
 def prefill(stepper: Stepper, rows: Sequence[Row[Any]]) -> tuple[list[Hypothesis], Aim, Step]:
@@ -186,49 +175,49 @@ def next_reading(live: Sequence[tuple[Row[Any], Hypothesis]]) -> tuple[Tensor, A
     return tokens, Aim(maps, strengths)
 
 
-def _progress(
-    step: int,
-    live: Sequence[tuple[int, Hypothesis]],
-    aim: Aim,
-    output: Step,
-    vocabulary: Vocabulary,
-) -> Progress:
-    device = output.log_probabilities.device
-    numbers = torch.tensor([number for number, _ in live], device=device)
-    said = padded([(PAD, *each.tokens) for _, each in live]).to(device)
-    strengths = aim.strengths[:, -1].to(device)
-    return Progress(step, numbers, said, strengths, output.log_probabilities, vocabulary)
+def _are_greedy(rows: Sequence[Row[Any]], live: Live) -> bool:
+    """Whether, from the second step on, each of them only ever takes its best token."""
+    return all(rows[number].width == 1 or rows[number].branching is not None for number, _ in live)
 
 
-def _options(
-    scores: Tensor,
-    width: int,
-    progress: Progress,
-    live: Sequence[tuple[int, Hypothesis]],
-    interruptions: Interruptions | None,
-) -> list[_Option]:
-    """Each hypothesis's best tokens: enough to fill its beams even if one of them is the end."""
-    if width == 1:
-        best_scores, best = scores.max(-1, keepdim=True)
-    else:
-        best_scores, best = scores.topk(min(width + 1, scores.shape[1]))
-    interrupts = interruptions(best, progress) if interruptions else torch.zeros_like(best)
-    own = progress.log_probabilities.gather(1, best)
-    # One transfer, so that a GPU is not waited for row by row.
-    table = torch.stack([best, best_scores, own, interrupts], dim=-1).tolist()
-    ends = progress.vocabulary.ends
+def _options(offers: Offers, live: Live, vocabulary: Vocabulary) -> list[_Option]:
+    ends = vocabulary.ends
     return [
         _Option(
             row, at, int(token), parent.score + score, own, bool(stop) or token in ends, bool(stop)
         )
         for at, (row, parent) in enumerate(live)
-        for token, score, own, stop in table[at]
+        for token, score, own, stop in offers.choices[at]
         if score > -torch.inf
     ]
 
 
-def _child(row: Row[Any], parent: Hypothesis, option: _Option, output: Step) -> Hypothesis:
-    seen = () if output.attention is None else (output.attention[option.parent, -1],)
+def _grown(
+    searches: Sequence[_Beams | _Branches],
+    step: int,
+    live: Live,
+    options: Sequence[_Option],
+    offers: Offers,
+) -> tuple[Live, list[int]]:
+    """Let each search choose. Gives the hypotheses that go on, and their parents' places."""
+    grown: list[tuple[int, Hypothesis]] = []
+    parents: list[int] = []
+    for number, own in groupby(options, lambda option: option.row):
+        search = searches[number]
+        chosen = search.choose(list(own), step)
+        children = [_child(search.row, live[each.parent][1], each, offers) for each in chosen]
+        search.finished += [child for child in children if child.ended]
+        going = [(o.parent, c) for o, c in zip(chosen, children, strict=True) if not c.ended]
+        if search.is_done or step == search.row.max_tokens:
+            search.finished += [child for _, child in going]
+        else:
+            parents += [parent for parent, _ in going]
+            grown += [(number, child) for _, child in going]
+    return grown, parents
+
+
+def _child(row: Row[Any], parent: Hypothesis, option: _Option, offers: Offers) -> Hypothesis:
+    seen = () if offers.attention is None else (offers.attention[option.parent],)
     return replace(
         parent.then(row, option.token, option.log_probability),
         attention=parent.attention + seen,

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,12 @@ from lookhere_services.hardware import cpu_has
 
 # Attention takes a few heads at a time, so that their scores stay in the processor's cache.
 _SCORES_IN_CACHE = 1_400_000
+
+
+class Dense(Protocol):
+    def __call__(self, x: Tensor) -> Tensor: ...
+
+    def then_gelu(self, x: Tensor) -> Tensor: ...
 
 
 class Linear:
@@ -35,32 +42,6 @@ class Linear:
         return F.gelu(self(x))
 
 
-class Int8Linear:
-    """`Linear` in 8-bit integers on the CPU, with a scale for each token and each output."""
-
-    def __init__(self, weight: Tensor, bias: Tensor, rows: int) -> None:
-        self._bias = bias
-        # Seven bits: without VNNI, a pair of full products would saturate their 16-bit sum.
-        self._scales = weight.abs().amax(1).clamp(min=1e-12) / 63
-        self._zeros = torch.zeros(len(weight), dtype=torch.long)
-        rounded = (weight / self._scales[:, None]).round().to(torch.int8)
-        self._weight = torch.ops.onednn.qlinear_prepack(rounded, [rows, weight.shape[1]])
-
-    def __call__(self, x: Tensor) -> Tensor:
-        tokens = x.reshape(-1, x.shape[-1])
-        peaks = torch.maximum(tokens.amax(1, keepdim=True), -tokens.amin(1, keepdim=True))
-        scales = peaks.clamp(min=1e-12) / 127
-        rounded = (tokens / scales).add_(128.5).to(torch.uint8)
-        weights = self._weight, self._scales, self._zeros
-        product = torch.ops.onednn.qlinear_pointwise(
-            rounded, 1.0, 128, *weights, None, 1.0, 0, torch.float32, "none", [], ""
-        )
-        return torch.addcmul(self._bias, product, scales, out=product).view(*x.shape[:-1], -1)
-
-    def then_gelu(self, x: Tensor) -> Tensor:
-        return F.gelu(self(x))
-
-
 @dataclass(frozen=True)
 class Norm:
     weight: Tensor
@@ -69,6 +50,18 @@ class Norm:
 
     def __call__(self, x: Tensor) -> Tensor:
         return F.layer_norm(x, self.weight.shape, self.weight, self.bias, self.epsilon)
+
+
+@dataclass(frozen=True)
+class AfterNorm:
+    norm: Norm
+    layer: Dense
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.layer(self.norm(x))
+
+    def then_gelu(self, x: Tensor) -> Tensor:
+        return self.layer.then_gelu(self.norm(x))
 
 
 def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:

@@ -151,7 +151,8 @@ def connect_redis(url: str) -> Redis:
 
 def to_bytes(features: Features) -> bytes:
     """Safetensors, then a CRC-32 of them and the key: a flipped bit would still load."""
-    body = safetensors.torch.save({"values": features.values, "size": torch.tensor(features.size)})
+    tensors = {"values": features.values.cpu(), "size": torch.tensor(features.size)}
+    body = safetensors.torch.save(tensors)
     return body + _checksum(body, features.key)
 
 

@@ -53,7 +53,7 @@ def extract(samples: Sequence[Sample], encoder: ImageEncoder, folder: Path) -> S
     store = _opened(stem.with_suffix(".features.npy"), shape, np.float16)
     status = _opened(stem.with_suffix(".status.npy"), shape[:1], np.uint8)
     pending = np.flatnonzero(status == _PENDING).tolist()
-    size = 64 if encoder.hardware.is_gpu else 2
+    size = 16 if encoder.hardware.is_gpu else 2  # VGG takes 100 MB an image in its first layers
     batches = [pending[at : at + size] for at in range(0, len(pending), size)]
 
     def prepare(row: int) -> Tensor | InvalidInput:

@@ -39,7 +39,7 @@ class Focus:
 
     image: ImageMemory
     coverage: Cells
-    weights: Cells  # the map that forcing alone would use
+    weights: Tensor  # the map that forcing alone would use
     box: tuple[float, float, float, float]  # centre and size, as shares of the image's sides
     kind: int  # box, point or mask
 
@@ -48,9 +48,9 @@ class Focus:
         cls, thing: Box | Point | Mask, image: ImageMemory, grid: Grid, allowed: Cells | None = None
     ) -> "Focus":
         covered, (width, height) = coverage(thing, image.size, grid), image.size
-        weights = covered if isinstance(thing, Mask) else image.find_object(covered)
-        if allowed is not None and (weights * allowed).any():
-            covered, weights = covered * allowed, weights * allowed
+        weights = image.placed(covered) if isinstance(thing, Mask) else image.find_object(covered)
+        if allowed is not None and (covered * allowed).any():
+            covered, weights = covered * allowed, weights * image.placed(allowed)
         if isinstance(thing, Point):
             box = (thing.x / width, thing.y / height, 0.4, 0.4)
         else:
@@ -87,7 +87,8 @@ class Adapter(nn.Module):
     def maps(self, focuses: Sequence[Focus]) -> Tensor:
         """Where to look: (focuses, cells), summing to 1."""
         covered = self._tensor([focus.coverage for focus in focuses])
-        weights = self._tensor([focus.weights / focus.weights.max() for focus in focuses])
+        weights = torch.stack([focus.weights for focus in focuses])
+        weights = (weights / weights.amax((1, 2), keepdim=True)).to(covered)
         # The cells around the region get a little too, in case it lies on sinks.
         near = F.max_pool2d(covered / covered.amax((1, 2), keepdim=True), 3, 1, 1)
         down, across = self._places(focuses, covered.shape[1], covered.shape[2])
@@ -157,7 +158,7 @@ class Adapter(nn.Module):
         return {key: value.cpu().contiguous() for key, value in self.state_dict().items()}
 
     def _tensor(self, values: Sequence[object]) -> Tensor:
-        return torch.from_numpy(np.array(values)).to(self.prompt)
+        return torch.from_numpy(np.array(values)).to(self.prompt, non_blocking=True)
 
     def _shapes(self, focuses: Sequence[Focus]) -> Tensor:
         return self._tensor([focus.shape for focus in focuses])

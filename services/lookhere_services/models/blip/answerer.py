@@ -59,7 +59,7 @@ class BlipAnswerer:
         self._memories = Memories(self._reader)
         info = basic_info(name, checkpoint.digest, self.encoder.grid, hardware, checkpoint.commit)
         info = replace(info, levels=LEVELS, abilities=("regions",))
-        self.identity = Identity.of(info, checkpoint.digest, hardware)
+        self.identity = Identity.of(info, checkpoint.features_digest, hardware)
 
     def checker(self, image: Features) -> Callable[[Query], _Asked]:
         memory = self._memories.of(image)

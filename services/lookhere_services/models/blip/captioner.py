@@ -7,10 +7,10 @@ from pathlib import Path
 
 from lookhere.english import with_article
 from lookhere.errors import InvalidInput
-from lookhere.policies import FORCING_ALONE, FORCING_KINDS, NAMED, POLICY_KINDS
+from lookhere.policies import FORCING_ALONE, FORCING_KINDS, NAMED, POLICY_KINDS, Policy
 from lookhere.regions import Box, Mask, Point
 from lookhere.results import Caption, TextScore
-from lookhere.targets import Target
+from lookhere.targets import Target, coverage
 from lookhere_services.decoding.captions import Decoder
 from lookhere_services.decoding.rows import Row, Tokens
 from lookhere_services.decoding.scoring import score
@@ -20,9 +20,9 @@ from lookhere_services.model import Features, Identity, Scoring, basic_info
 from lookhere_services.models.blip.adapter import SHIPPED, Adapter, Focus
 from lookhere_services.models.blip.checkpoint import Checkpoint
 from lookhere_services.models.blip.describing import Subject, describe
-from lookhere_services.models.blip.forcing import ForcedStepper
 from lookhere_services.models.blip.memory import ImageMemory, Memories
 from lookhere_services.models.blip.naming import Namer
+from lookhere_services.models.blip.stepper import ForcedStepper
 from lookhere_services.models.blip.text import TextStack, WordHead
 from lookhere_services.models.blip.vision import VisionEncoder
 
@@ -78,7 +78,7 @@ class BlipCaptioner:
             self.namer = None
             info = replace(info, policies=FORCING_KINDS, default_policy=str(FORCING_ALONE))
             info = replace(info, abilities=("score",))
-        self.identity = Identity.of(info, checkpoint.digest, hardware)
+        self.identity = Identity.of(info, checkpoint.features_digest, hardware)
 
     def new_namer(self) -> Namer:
         """One with an untrained adapter."""
@@ -103,8 +103,8 @@ class BlipCaptioner:
         return [next(captions) if isinstance(each, Subject) else next(scores) for each in batch]
 
     def _subject(self, image: ImageMemory, target: Target) -> Subject:
-        policy, frame = target.parsed_policy or FORCING_ALONE, (image.size, self.grid)
-        row = Row.of(target, policy, image, self._prompt, self.vocabulary, frame, image.find_object)
+        policy = target.parsed_policy or FORCING_ALONE
+        row = self._row(image, target, policy)
         # Another kind of map is asked for in order to see what that map does.
         is_named = policy == NAMED and target.steering.region_map == "object" and bool(row.maps)
         things = [each for each in target.regions if isinstance(each, Box | Point | Mask)]
@@ -115,6 +115,18 @@ class BlipCaptioner:
             for thing in (things if is_named and (target.thing or target.in_order) else ())
         ]
         return Subject(row, target.decoding.candidates, is_named, tuple(focuses))
+
+    def _row(self, image: ImageMemory, target: Target, policy: Policy) -> Row[ImageMemory]:
+        frame, thing = (image.size, self.grid), target.thing
+        row_of = partial(Row.of, target, policy, image, self._prompt, self.vocabulary, frame)
+        is_object = target.steering.region_map == "object" and isinstance(thing, Box | Point)
+        if not (thing and is_object) or target.avoid:
+            # Maps that are mixed or cut are checked, so they come to the host.
+            return row_of(lambda cells: image.find_object(cells).cpu().numpy())
+        if not (row := row_of()).maps:
+            return row
+        weights = image.find_object(coverage(thing, *frame))
+        return replace(row, maps=(weights / weights.sum(),))
 
     def _texts(self, image: ImageMemory, scoring: Scoring) -> _Texts:
         subject = self._subject(image, replace(scoring.target, in_order=False))

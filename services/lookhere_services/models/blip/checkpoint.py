@@ -12,8 +12,10 @@ from torch import Tensor
 
 from lookhere.errors import InvalidInput
 from lookhere_services.hardware import Hardware
+from lookhere_services.models.blip import scales
 from lookhere_services.models.hub import file_digest, locate, read_settings
-from lookhere_services.models.layers import Int8Linear, Linear, Norm
+from lookhere_services.models.int8 import Int8Linear, NormedInt8Linear
+from lookhere_services.models.layers import AfterNorm, Dense, Linear, Norm
 
 
 class Checkpoint:
@@ -38,6 +40,10 @@ class Checkpoint:
         parts += map(file_digest, files)
         self.digest = hashlib.sha256(" ".join(parts).encode()).hexdigest()
         self.commit = None if is_local else self.folder.name
+        self._is_int8 = hardware.precision == "int8"
+        self._spreads, scales_digest = scales.load(self.digest) if self._is_int8 else ({}, "")
+        # For the cache's key: all that shapes the features but the precision.
+        self.features_digest = self.digest[:16] + (scales_digest or self.digest[16:])
 
     def __contains__(self, key: str) -> bool:
         return key in self._files
@@ -50,14 +56,21 @@ class Checkpoint:
             stored: Tensor = file.get_tensor(key)
             return stored.to(self.hardware.device, self.hardware.dtype, copy=True)
 
-    def linear(self, *prefixes: str, rows: int | None) -> Linear:
+    def linear(self, *prefixes: str, rows: int | None) -> Dense:
         """One layer. Several prefixes are fused, their outputs side by side."""
-        return Linear(*self._fused(prefixes), rows)
+        return self.dense(prefixes[0], *self.fused(*prefixes), rows)
 
-    def image_linear(self, *prefixes: str, rows: int) -> Linear | Int8Linear:
-        """A layer that reads all of an image's tokens at once, which is where int8 pays."""
-        kind = Int8Linear if self.hardware.precision == "int8" else Linear
-        return kind(*self._fused(prefixes), rows)
+    def dense(self, name: str, weight: Tensor, bias: Tensor, rows: int | None) -> Dense:
+        """`rows` is as in `Linear`. In int8, it has a scale for each token."""
+        if self._is_int8 and rows:
+            return Int8Linear(weight, bias, rows, self._spreads.get(name))
+        return Linear(weight, bias, rows)
+
+    def normed_linear(self, norm: Norm, prefix: str, rows: int) -> Dense:
+        """A layer with the norm before it, which keeps its inputs steady enough for a fixed scale."""
+        if spread := self._spreads.get(prefix):
+            return NormedInt8Linear(norm, *self.fused(prefix), rows, spread)
+        return AfterNorm(norm, self.linear(prefix, rows=rows))
 
     def norm(self, prefix: str, epsilon: float) -> Norm:
         return Norm(self.tensor(f"{prefix}.weight"), self.tensor(f"{prefix}.bias"), epsilon)
@@ -74,8 +87,9 @@ class Checkpoint:
         tokenizer.encode_special_tokens = True  # a user's "[SEP]" is text, not a control token
         return tokenizer
 
-    def _fused(self, prefixes: tuple[str, ...]) -> tuple[Tensor, Tensor]:
-        weight = torch.cat([self.tensor(f"{prefix}.weight").flatten(1) for prefix in prefixes])
+    def fused(self, *prefixes: str) -> tuple[Tensor, Tensor]:
+        weights = [self.tensor(f"{prefix}.weight").flatten(1) for prefix in prefixes]
+        weight = torch.cat(weights) if len(weights) > 1 else weights[0]
         return weight, torch.cat([self.tensor(f"{prefix}.bias") for prefix in prefixes])
 
     def _json(self, filename: str) -> dict[str, Any]:

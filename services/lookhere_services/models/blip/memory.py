@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -39,14 +40,16 @@ class ImageMemory:
     def sinks(self) -> Tensor:
         return find_sinks(self.values)
 
-    def find_object(self, coverage: Cells) -> Cells:
+    def find_object(self, coverage: Cells) -> Tensor:
         """A box holds background too. A cell belongs to the object if the cells that look like
         it are mostly inside the box; grass inside looks like the grass outside.
         """
-        inside = self._likeness @ torch.from_numpy(coverage).to(self._likeness).flatten()
-        shares = inside.cpu().double().numpy().reshape(coverage.shape)
-        weights: Cells = coverage * (shares + _FLOOR) ** _POWER
-        return weights
+        covered = self.placed(coverage)
+        shares = (self._likeness @ covered.float().flatten()).double().view(coverage.shape)
+        return covered * (shares + _FLOOR) ** _POWER
+
+    def placed(self, cells: Cells) -> Tensor:
+        return torch.tensor(cells).to(self.values.device, non_blocking=True)
 
     @cached_property
     def _likeness(self) -> Tensor:
@@ -106,6 +109,29 @@ class SharedAttention:
     def _by_image(self, layer: int, tensor: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         for part, layers in zip(tensor.split(self._counts, dim=1), self._layers, strict=True):
             yield part.flatten(1, 2), layers[layer]
+
+
+class StackedAttention(NamedTuple):
+    """`SharedAttention` for equal groups of rows, with shapes that do not tell which images."""
+
+    layers: Tensor  # (layers, 2, heads, groups, tokens, head width)
+
+    @classmethod
+    def of(cls, images: Sequence[ImageMemory]) -> "StackedAttention":
+        by_layer = zip(*(image.layers for image in images), strict=True)
+        return cls(torch.stack([torch.stack(pairs, dim=2) for pairs in by_layer]))
+
+    def scores(self, layer: int, queries: Tensor) -> Tensor:
+        scaled = queries.permute(2, 0, 1, 3) * queries.shape[-1] ** -0.5
+        return self._product(scaled, self.layers[layer, 0].mT).float()
+
+    def context(self, layer: int, weights: Tensor) -> Tensor:
+        values = self.layers[layer, 1]
+        return self._product(weights.to(values.dtype), values).permute(1, 2, 0, 3)
+
+    def _product(self, rows: Tensor, groups: Tensor) -> Tensor:
+        product = rows.reshape(*groups.shape[:2], -1, rows.shape[-1]) @ groups
+        return product.view(*rows.shape[:-1], -1)
 
 
 def _joined(parts: list[Tensor], tokens: int) -> Tensor:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from lookhere.english import COLOURS, KINDS_OF_PERSON, MATERIALS, is_person, with_article
 from lookhere.policies import Policy
-from lookhere.regions import Cells
 from lookhere.results import Alternative
 from lookhere.text import stem
 from lookhere_services.decoding.captions import Decoder
@@ -17,8 +16,9 @@ from lookhere_services.decoding.rows import Aim, Row, Tokens
 from lookhere_services.decoding.scoring import score
 from lookhere_services.decoding.search import Hypothesis
 from lookhere_services.models.blip.adapter import Adapter, Focus
-from lookhere_services.models.blip.forcing import ForcedAttention, ForcedStepper
-from lookhere_services.models.blip.memory import ImageMemory
+from lookhere_services.models.blip.forcing import ForcedAttention, Forces
+from lookhere_services.models.blip.memory import ImageMemory, SharedAttention
+from lookhere_services.models.blip.stepper import ForcedStepper
 from lookhere_services.models.blip.text import TextStack, WordHead
 
 LONGEST_NAME = 7  # tokens
@@ -40,7 +40,7 @@ class Naming:
     log_probability: float
     alternatives: tuple[Alternative, ...]
     attribute: str  # its colour or material, if one is plain
-    weights: Cells  # where the adapter looked
+    weights: Tensor  # where the adapter looked
     evidence: Sequence[float]  # that `Adapter.confidence` weighs
     confidence: float = 0
 
@@ -109,13 +109,14 @@ class Namer:
         tokens = torch.cat([prompts, names], dim=1)
         maps = self.adapter.maps(focuses)[:, None]
         images, damping = [focus.image for focus in focuses], [_DAMPING] * len(focuses)
-        attention = ForcedAttention(images, maps, damping, adapter=self.adapter)
-        attention.aim(Aim(torch.zeros(tokens.shape, dtype=torch.long), torch.ones(tokens.shape)))
+        forces = Forces.of(images, maps, damping)
+        aim = Aim(torch.zeros(tokens.shape, dtype=torch.long), torch.ones(tokens.shape))
+        attention = ForcedAttention(SharedAttention(images), forces, aim, adapter=self.adapter)
         states = self._stack.forward(tokens, attention, self.adapter.offsets(focuses))
         return states[:, len(self._prompt) - 1 :]
 
     def _rows(self, focuses: Sequence[Focus]) -> list[Row[Focus]]:
-        maps = self.adapter.maps(focuses).unflatten(1, self._frozen.grid).double().cpu().numpy()
+        maps = self.adapter.maps(focuses).unflatten(1, self._frozen.grid).detach().double()
         return [
             Row(
                 focus,
@@ -176,13 +177,13 @@ class Namer:
             is_mask,
             float(is_person(best.text)),
         )
-        log_probability = math.log(best.confidence)
+        log_probability, weights = math.log(best.confidence), torch.as_tensor(row.maps[0])
         if best.text == "person":
             name = _leader(phrases, KINDS_OF_PERSON, _KIND_SHARE) or best.text
             others = [each for each in others if each.text != name]
-            return Naming(name, log_probability, tuple(others), "", row.maps[0], evidence)
+            return Naming(name, log_probability, tuple(others), "", weights, evidence)
         return Naming(
-            best.text, log_probability, tuple(others), _attribute(phrases), row.maps[0], evidence
+            best.text, log_probability, tuple(others), _attribute(phrases), weights, evidence
         )
 
 

@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lookhere_services.decoding.runners import runner_for
 from lookhere_services.models.blip.checkpoint import Checkpoint
-from lookhere_services.models.layers import Linear
+from lookhere_services.models.layers import Dense
 
 # (layer index, queries (rows, tokens, heads, head width)) -> context of the same shape.
 CrossAttend = Callable[[int, Tensor], Tensor]
@@ -44,14 +45,14 @@ class _Layer:
     def __init__(
         self, checkpoint: Checkpoint, prefix: str, epsilon: float, source: int, rows: int | None
     ) -> None:
-        def linear(*names: str) -> Linear:
+        def linear(*names: str) -> Dense:
             return checkpoint.linear(*(f"{prefix}.{name}" for name in names), rows=rows)
 
         self.qkv = linear("attention.self.query", "attention.self.key", "attention.self.value")
         self.self_output = linear("attention.output.dense")
         self.self_norm = checkpoint.norm(f"{prefix}.attention.output.LayerNorm", epsilon)
         self.query = linear("crossattention.self.query")
-        self.key_value = checkpoint.image_linear(
+        self.key_value = checkpoint.linear(
             f"{prefix}.crossattention.self.key", f"{prefix}.crossattention.self.value", rows=source
         )
         self.cross_output = linear("crossattention.output.dense")
@@ -73,6 +74,7 @@ class TextStack:
         rows = None if differentiable else _TYPICAL_ROWS
         config = checkpoint.config["text_config"]
         epsilon = config.get("layer_norm_eps", 1e-12)
+        self.runner = runner_for(checkpoint.hardware)
         self.heads: int = config.get("num_attention_heads", 8)
         self.words = checkpoint.tensor(f"{prefix}.embeddings.word_embeddings.weight")
         self.positions = checkpoint.tensor(f"{prefix}.embeddings.position_embeddings.weight")
@@ -155,6 +157,20 @@ class TextStack:
         cache.length = end
         return x[:, -1]
 
+    def decode_at(
+        self, place: Tensor, tokens: Tensor, store: Tensor, padding: Tensor, cross: CrossAttend
+    ) -> Tensor:
+        """`decode` for one token a row, with the same shapes at every `place` (1,) in the cache."""
+        places = torch.arange(store.shape[4], device=store.device)
+        visible = ((padding <= places) & (places <= place))[:, None, None]
+        x = self._embedded(tokens, self.positions[place - padding], None)
+        for index, layer in enumerate(self.layers):
+            qkv = self._split(layer, x).to(store.dtype)
+            keys, values = store[index].index_copy_(3, place, qkv[:, 1:]).unbind(1)
+            context = F.scaled_dot_product_attention(qkv[:, 0], keys, values, visible)
+            x = self._finish(index, x, context.to(x.dtype), cross)
+        return x[:, -1]
+
     def _embedded(self, tokens: Tensor, positions: Tensor, offsets: Tensor | None) -> Tensor:
         x = self.norm(self.words[tokens] + positions)
         if offsets is None:
@@ -185,7 +201,8 @@ class WordHead:
         self.norm = checkpoint.norm(f"{prefix}.transform.LayerNorm", epsilon)
         # Tied tensors are saved under one of their names only.
         weight, bias = f"{prefix}.decoder.weight", f"{prefix}.decoder.bias"
-        self.output = Linear(
+        self.output = checkpoint.dense(
+            f"{prefix}.decoder",
             checkpoint.tensor(weight) if weight in checkpoint else words,
             checkpoint.tensor(bias if bias in checkpoint else f"{prefix}.bias"),
             rows,

@@ -11,7 +11,7 @@ from torch import Tensor
 from lookhere.images import load_image
 from lookhere_services.model import pause
 from lookhere_services.models.blip.checkpoint import Checkpoint
-from lookhere_services.models.layers import attention
+from lookhere_services.models.layers import Linear, attention
 
 # A sink's norm is under this share of the image's 90th percentile.
 _SINK_NORM = 0.75
@@ -22,18 +22,17 @@ class _Block:
         config = checkpoint.config["vision_config"]
         epsilon = config.get("layer_norm_eps", 1e-5)
         self.heads = config.get("num_attention_heads", 12)
-        self.attention_norm = checkpoint.norm(f"{prefix}.layer_norm1", epsilon)
-        self.qkv = checkpoint.image_linear(f"{prefix}.self_attn.qkv", rows=tokens)
-        self.output = checkpoint.image_linear(f"{prefix}.self_attn.projection", rows=tokens)
-        self.mlp_norm = checkpoint.norm(f"{prefix}.layer_norm2", epsilon)
-        self.expand = checkpoint.image_linear(f"{prefix}.mlp.fc1", rows=tokens)
-        self.contract = checkpoint.image_linear(f"{prefix}.mlp.fc2", rows=tokens)
+        first, second = (checkpoint.norm(f"{prefix}.layer_norm{n}", epsilon) for n in (1, 2))
+        self.qkv = checkpoint.normed_linear(first, f"{prefix}.self_attn.qkv", tokens)
+        self.output = checkpoint.linear(f"{prefix}.self_attn.projection", rows=tokens)
+        self.expand = checkpoint.normed_linear(second, f"{prefix}.mlp.fc1", tokens)
+        self.contract = checkpoint.linear(f"{prefix}.mlp.fc2", rows=tokens)
 
     def __call__(self, x: Tensor) -> Tensor:
-        qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1))
+        qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))
         context = attention(*qkv.permute(2, 0, 3, 1, 4))
         x = self.output(context.transpose(1, 2).flatten(2)).add_(x)
-        return self.contract(self.expand.then_gelu(self.mlp_norm(x))).add_(x)
+        return self.contract(self.expand.then_gelu(x)).add_(x)
 
 
 class VisionEncoder:
@@ -46,7 +45,7 @@ class VisionEncoder:
         self.side = math.isqrt(tokens - 1)
         self.grid = (self.side, self.side)
         self.patch = config.get("patch_size", 16)
-        self.embed = checkpoint.linear("vision_model.embeddings.patch_embedding", rows=tokens)
+        self.embed = Linear(*checkpoint.fused("vision_model.embeddings.patch_embedding"), tokens)
         self.blocks = [
             _Block(checkpoint, f"vision_model.encoder.layers.{index}", tokens)
             for index in range(config.get("num_hidden_layers", 12))
@@ -67,7 +66,7 @@ class VisionEncoder:
 
     def encode(self, prepared: Sequence[Tensor]) -> list[Tensor]:
         # Copied out one by one: a cached view would keep its whole batch in memory.
-        return [values.to("cpu", copy=True) for values in self(torch.stack(list(prepared)))]
+        return [values.clone() for values in self(torch.stack(list(prepared)))]
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """Prepared images (images, size, size, 3) to features (images, 1 + cells, width)."""
