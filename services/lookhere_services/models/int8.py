@@ -28,26 +28,27 @@ class Spread(NamedTuple):
 
 
 class _Product:
-    """Weights in 8-bit integers, with a scale for each output."""
+    """Weights in 8-bit integers, with a scale for each output. An input level is one `step`."""
 
-    def __init__(self, weight: Tensor, rows: int) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | float, rows: int, step: float = 1) -> None:
         # Without VNNI, the products of neighbouring inputs are summed in 16 bits. No input can
         # saturate that sum if the two weights add up to 128 at most.
         pairs = weight[:, :-1:2] + weight[:, 1::2]
         scales = torch.maximum(_peaks(weight, 1), _peaks(pairs, 1)) / 127
-        rounded = (weight / scales).round_().to(torch.int8)
-        packed = torch.ops.onednn.qlinear_prepack(rounded, [rows, weight.shape[1]])
-        self._weights = packed, scales[:, 0], torch.zeros(len(weight), dtype=torch.long)
+        rounded = (weight / scales).round_()
+        packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [rows, weight.shape[1]])
+        scales = scales[:, 0] * step
+        # Told of the inputs' zero, oneDNN would sum the weights again in every call.
+        offsets = bias - _ZERO * rounded.sum(1) * scales
+        self._weights = packed, scales, torch.zeros(len(weight), dtype=torch.long), offsets
 
-    def __call__(
-        self, levels: Tensor, step: float, bias: Tensor | None, gelu: bool = False
-    ) -> Tensor:
+    def __call__(self, levels: Tensor, gelu: bool = False) -> Tensor:
         """`levels` are from 0 to under 256, and are rounded down."""
         # NumPy's conversion is vectorised, and ten times as fast as torch's.
         inputs = torch.from_numpy(levels.numpy().astype("uint8")).reshape(-1, levels.shape[-1])
         after = ("gelu", [], "none") if gelu else ("none", [], "")
         result: Tensor = torch.ops.onednn.qlinear_pointwise(
-            inputs, step, _ZERO, *self._weights, bias, 1.0, 0, torch.float32, *after
+            inputs, 1.0, 0, *self._weights, 1.0, 0, torch.float32, *after
         )
         return result.view(*levels.shape[:-1], -1)
 
@@ -62,7 +63,7 @@ class Int8Linear:
         if spread:
             divisors, weight, bias = spread.evened(weight, bias, 0.5)
             self._evening = -spread.mean / divisors, 1 / divisors
-        self._product, self._bias = _Product(weight, rows), bias
+        self._product, self._bias = _Product(weight, 0, rows), bias
         self._middle = torch.tensor(_ZERO + 0.5)
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -70,7 +71,7 @@ class Int8Linear:
             x = torch.addcmul(self._evening[0], x, self._evening[1])
         steps = _peaks(x, -1).div_(127)
         levels = torch.addcmul(self._middle, x, 1 / steps, out=x if self._evening else None)
-        product = self._product(levels, 1.0, None)
+        product = self._product(levels)
         return torch.addcmul(self._bias, product, steps, out=product)
 
     def then_gelu(self, x: Tensor) -> Tensor:
@@ -84,15 +85,14 @@ class NormedInt8Linear:
     """
 
     def __init__(self, norm: Norm, weight: Tensor, bias: Tensor, rows: int, spread: Spread) -> None:
-        divisors, weight, self._bias = spread.evened(weight, bias, 0.7)
-        self._product = _Product(weight, rows)
-        self._step = float(_peaks(spread.reach / divisors, 0)) / 127
-        gain = 1 / (divisors * self._step)
+        divisors, weight, bias = spread.evened(weight, bias, 0.7)
+        step = float(_peaks(spread.reach / divisors, 0)) / 127
+        self._product, gain = _Product(weight, bias, rows, step), 1 / (divisors * step)
         offset = (norm.bias - spread.mean) * gain + _ZERO + 0.5
         self._levels = Norm(norm.weight * gain, offset, norm.epsilon)
 
     def __call__(self, x: Tensor, gelu: bool = False) -> Tensor:
-        return self._product(self._levels(x).clamp_(0, 255), self._step, self._bias, gelu)
+        return self._product(self._levels(x).clamp_(0, 255), gelu)
 
     def then_gelu(self, x: Tensor) -> Tensor:
         return self(x, gelu=True)
