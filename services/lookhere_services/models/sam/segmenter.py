@@ -25,7 +25,7 @@ from lookhere.regions import Box, Grid, Point
 from lookhere_services.hardware import Hardware
 from lookhere_services.model import BatchSizes, Features, Identity, basic_info, pause
 from lookhere_services.models.hub import file_digest, locate
-from lookhere_services.models.layers import Int8Linear
+from lookhere_services.models.int8 import Int8Linear
 
 # An image is stretched to the nearest in shape. SAM attends in windows of 14 patches.
 GRIDS: tuple[Grid, ...] = ((28, 42), (42, 28), (35, 35), (21, 56), (56, 21))
