@@ -113,14 +113,6 @@ def test_whole_sequences_equal_decoding_and_pass_gradients(tiny):
         assert torch.allclose(step.log_probabilities[0], whole[span.stop - 1], atol=1e-4)
 
 
-def test_int8_features_are_close_to_fp32s_and_cached_apart(tiny, captioner):
-    rough = load_captioner(tiny["captioner"], "cpu", "int8")
-    ours, exact = (memory(each.model, 0).values for each in (rough, captioner))
-    assert 0.98 < torch.cosine_similarity(ours, exact).min() < 1
-    assert rough.model.identity.fingerprint != captioner.model.identity.fingerprint
-    assert rough.caption(png(), [LEFT])[0].text
-
-
 def test_a_local_call_works_inside_an_event_loop(captioner):
     async def as_in_a_notebook():
         return captioner.caption(png(), [LEFT])

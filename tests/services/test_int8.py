@@ -1,0 +1,86 @@
+"""int8 layers, their scales, and when they are chosen."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lookhere import Box
+from lookhere.datasets import DataFiles, load_dataset
+from lookhere_services import load_answerer, load_captioner
+from lookhere_services.models.blip import scales
+from lookhere_services.models.int8 import Int8Linear, NormedInt8Linear, Spread
+from lookhere_services.models.layers import Norm
+from recipes.int8_scales import measure
+from tests.support.data import png
+
+# Every input is at the top level, and every weight at its largest.
+WORST = """
+import torch
+from lookhere_services.models.int8 import Int8Linear
+weight = torch.tensor([[1.0, 1, 1, 1], [-1, -1, -1, -1], [1, 0, 0, 1], [0, 1, 1, 0]]).repeat(16, 64)
+for rows in (1, 7, 300):
+    x = torch.ones(rows, 256)
+    found = Int8Linear(weight, torch.zeros(64), rows)(x)
+    torch.testing.assert_close(found, x @ weight.T, rtol=0.02, atol=0)
+"""
+
+
+def test_no_sum_saturates_on_a_cpu_with_only_avx2():
+    limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    subprocess.run([sys.executable, "-c", WORST], env=limited, check=True)
+
+
+@given(st.integers(0, 99), st.integers(1, 40), st.sampled_from([31, 64]))
+def test_layers_are_close_to_fp32_on_uneven_inputs(seed, rows, width):
+    torch.manual_seed(seed)
+    weight, bias, x = torch.randn(48, width), torch.randn(48), torch.randn(2, rows, width)
+    norm = Norm(torch.randn(width).exp(), 3 * torch.randn(width), 1e-5)
+    spread, kept = Spread(norm.bias, 5 * norm.weight), norm(x)
+    inputs, expected = kept.clone(), kept @ weight.T + bias
+    normed = NormedInt8Linear(norm, weight, bias, rows, spread)
+    found = [Int8Linear(weight, bias, rows, each)(inputs) for each in (None, spread)]
+    for each in (*found, normed(x)):
+        assert (each - expected).norm() < 0.03 * expected.norm()
+    assert torch.allclose(normed.then_gelu(x), torch.nn.functional.gelu(normed(x)), atol=1e-3)
+    assert torch.equal(inputs, kept)
+
+
+def test_a_row_does_not_depend_on_its_batch():
+    torch.manual_seed(0)
+    layer, x = Int8Linear(torch.randn(48, 64), torch.randn(48), 8), torch.randn(8, 64)
+    x[1] *= 1000
+    x[2] = 0
+    torch.testing.assert_close(layer(x), torch.cat([layer(row[None]) for row in x]))
+
+
+@pytest.mark.parametrize("role", ["captioner", "vqa"])
+def test_measured_scales_are_used_and_key_the_cache(tiny, dataset, tmp_path, monkeypatch, role):
+    monkeypatch.setattr(scales, "FOLDER", tmp_path)
+    load = load_captioner if role == "captioner" else load_answerer
+    exact, without = (load(tiny[role], "cpu", each) for each in ("fp32", "int8"))
+    measure(role, str(tiny[role]), load_dataset(DataFiles(dataset)).samples)
+    scaled = load(tiny[role], "cpu", "int8")
+    models = [each.model for each in (exact, without, scaled)]
+    assert len({model.identity.fingerprint for model in models}) == 3
+    assert [type(model.encoder.blocks[0].qkv) is NormedInt8Linear for model in models[1:]] == [0, 1]
+    truth, *rough = (m.encoder.encode([m.encoder.prepare(png())])[0] for m in models)
+    for features in rough:
+        assert 0.97 < torch.cosine_similarity(features, truth).mean() < 1
+    asked = scaled.caption(png(), Box(0, 0, 50, 50)) if role == "captioner" else None
+    assert (asked or scaled.answer(png(), "what is it"))[0].text
+
+
+@pytest.mark.weights
+def test_the_default_models_have_scales():
+    from lookhere_services.hardware import Hardware
+    from lookhere_services.models.blip.checkpoint import Checkpoint
+    from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER
+
+    for name in (DEFAULT_CAPTIONER, DEFAULT_ANSWERER):
+        spreads, _ = scales.load(Checkpoint(name, Hardware.choose("cpu", "int8")).digest)
+        assert "vision_model.encoder.layers.11.mlp.fc2" in spreads
