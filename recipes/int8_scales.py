@@ -1,4 +1,4 @@
-"""Measure the inputs of a BLIP checkpoint's linear layers, and store them for `--precision int8`."""
+"""Measure the inputs of BLIP's linear layers, and store them for `--precision int8`."""
 
 import argparse
 from collections import defaultdict

@@ -64,6 +64,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(words)
     arguments.typed = {word.partition("=")[0] for word in words}
     _set_up_output()
+    # Else torch sends some products on a GPU to Triton, which needs a C compiler.
+    os.environ.setdefault("TORCH_DISABLE_NATIVE_JIT", "1")
     stopped_by = signal.SIGINT
 
     def terminate(*_: object) -> None:

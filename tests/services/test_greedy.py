@@ -121,7 +121,8 @@ def test_it_gives_the_general_loops_captions(model, graphs, images):
 def test_a_graph_serves_later_batches_but_not_one_that_interrupts_it(model):
     graphs, urgent = Replayed(), []
     first, second = (
-        [Target(each, policy="tapered-4", decoding=Decoding(min_tokens=12))] for each in (BOX, POINT)
+        [Target(each, policy="tapered-4", decoding=Decoding(min_tokens=12))]
+        for each in (BOX, POINT)
     )
     expected = [captions(model, None, each) for each in (first, second)]
     assert expected[0][0].text != expected[1][0].text

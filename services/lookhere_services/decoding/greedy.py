@@ -168,4 +168,4 @@ class _Ahead:
 def _turns(rows: Sequence[Row[Any]]) -> Tensor:
     maps = 1 + max(len(row.turns) for row in rows)
     lines = [turn for row in rows for turn in (*row.turns, *[(_NEVER,)] * maps)[:maps]]
-    return padded(lines).unflatten(0, (-1, maps))
+    return padded(lines).view(len(rows), maps, -1)

@@ -46,7 +46,7 @@ class _Product:
         """`levels` are from 0 to under 256, and are rounded down."""
         # NumPy's conversion is vectorised, and ten times as fast as torch's.
         inputs = torch.from_numpy(levels.numpy().astype("uint8")).reshape(-1, levels.shape[-1])
-        after = ("gelu", [], "none") if gelu else ("none", [], "")
+        after: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
         result: Tensor = torch.ops.onednn.qlinear_pointwise(
             inputs, 1.0, 0, *self._weights, 1.0, 0, torch.float32, *after
         )

@@ -121,8 +121,7 @@ class BlipCaptioner:
         row_of = partial(Row.of, target, policy, image, self._prompt, self.vocabulary, frame)
         is_object = target.steering.region_map == "object" and isinstance(thing, Box | Point)
         if not (thing and is_object) or target.avoid:
-            # Maps that are mixed or cut are checked, so they come to the host.
-            return row_of(lambda cells: image.find_object(cells).cpu().numpy())
+            return row_of(image.find_object_on_host)
         if not (row := row_of()).maps:
             return row
         weights = image.find_object(coverage(thing, *frame))

@@ -67,7 +67,7 @@ class Checkpoint:
         return Linear(weight, bias, rows)
 
     def normed_linear(self, norm: Norm, prefix: str, rows: int) -> Dense:
-        """A layer with the norm before it, which keeps its inputs steady enough for a fixed scale."""
+        """A layer with the norm before it, which steadies its inputs enough for a fixed scale."""
         if spread := self._spreads.get(prefix):
             return NormedInt8Linear(norm, *self.fused(prefix), rows, spread)
         return AfterNorm(norm, self.linear(prefix, rows=rows))

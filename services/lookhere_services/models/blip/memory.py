@@ -48,6 +48,11 @@ class ImageMemory:
         shares = (self._likeness @ covered.float().flatten()).double().view(coverage.shape)
         return covered * (shares + _FLOOR) ** _POWER
 
+    def find_object_on_host(self, coverage: Cells) -> Cells:
+        """For maps that are mixed or cut, and then checked. It waits for the device."""
+        cells: Cells = self.find_object(coverage).cpu().numpy()
+        return cells
+
     def placed(self, cells: Cells) -> Tensor:
         return torch.tensor(cells).to(self.values.device, non_blocking=True)
 

@@ -63,7 +63,9 @@ class ForcedStepper:
         # Zeros, since even a masked value spoils the sum if it is not a number.
         room = bucket(cache.length + steps, least=32) - cache.length
         store = F.pad(cache.store[:, index, :, :, : cache.length], (0, 0, 0, room))
-        padding = torch.zeros_like(index)[:, None] if cache.padding is None else cache.padding[index]
+        padding = (
+            torch.zeros_like(index)[:, None] if cache.padding is None else cache.padding[index]
+        )
         images = StackedAttention.of([self._images[rows[group[0]]] for group in groups])
         opening = self._placed(torch.tensor([cache.length]))
         tensors = _Tensors(images, self._forces.at(index), store, padding, opening)
