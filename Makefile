@@ -44,7 +44,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet -c constraints.txt -e .
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[describe]'
 	touch $@
 
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip

@@ -77,8 +77,12 @@ services:
       args: { TORCH_INDEX: "${TORCH_INDEX:-}" }
     command: [lookhere, serve, captioner, --port, "50051"]
     # Left alone, torch takes every core of the host in each container.
-    environment: { <<: *model-environment, OMP_NUM_THREADS: "${CAPTIONER_THREADS:-2}" }
-    deploy: { resources: { reservations: { memory: 4g } } }
+    environment:
+      <<: *model-environment
+      OMP_NUM_THREADS: ${CAPTIONER_THREADS:-2}
+      LOOKHERE_DESCRIBE: ${LOOKHERE_DESCRIBE:-1} # 0 leaves the segmenter out
+      LOOKHERE_SEGMENTER:
+    deploy: { resources: { reservations: { memory: 5g } } }
     ports: ["127.0.0.1:50051:50051"]
     healthcheck:
       <<: *health

@@ -23,6 +23,7 @@ from tests.support.data import png
 from tests.support.http import post
 from tests.support.needs import ROOT, need_program, need_shared
 from tests.support.processes import Running, assert_only_loopback
+from tests.support.segmenter import SEGMENTER
 
 
 def compose(*overrides):
@@ -54,6 +55,7 @@ def test_the_stack_is_private_and_checked(overrides):
             assert int(service["deploy"]["resources"]["reservations"]["memory"]) >= 2**31
             assert "/models" in [each["target"] for each in service["volumes"]]
     assert (ROOT / services["captioner"]["build"]["dockerfile"]).exists()
+    assert services["captioner"]["environment"]["LOOKHERE_DESCRIBE"] == "1"
     assert "allkeys-lru" in services["redis"]["command"]
     assert ("nvidia" in json.dumps(services["captioner"])) == bool(overrides)
 
@@ -71,7 +73,7 @@ def test_the_dockerfile_copies_what_exists_and_installs_torch_before_the_code():
     printed = subprocess.check_output(
         [sys.executable, "deploy/requirements.py", *listing], cwd=ROOT, text=True
     )
-    assert {"torch", "ray[default]", "timm"} <= {
+    assert {"torch", "ray[default]", "timm", "transformers"} <= {
         re.split("[<>=]", line)[0] for line in printed.split()
     }
 
@@ -94,7 +96,9 @@ def test_the_stacks_own_commands_run_and_pass_their_health_checks(tiny, tmp_path
             }
             environment |= {
                 "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+                "PYTHONPATH": f"{os.environ.get('PYTHONPATH', '')}:{ROOT}",
                 "LOOKHERE_MODEL": str(tiny["captioner"]),
+                "LOOKHERE_SEGMENTER": SEGMENTER,
                 "LOOKHERE_VQA_MODEL": str(tiny["vqa"]),
                 "LOOKHERE_PRECISION": "fp32",
                 "LOOKHERE_METRICS_PORT": str(free_port()),
@@ -117,6 +121,9 @@ def test_the_stacks_own_commands_run_and_pass_their_health_checks(tiny, tmp_path
         body = {"image": {"data": base64.b64encode(png()).decode()}, "question": "what is this"}
         status, reply = post(f"http://127.0.0.1:{ports['8000']}/v1/ask", body)
         assert (status, bool(reply["caption"])) == (200, True)
+        body = {"image": body["image"], "regions": [{"point": {"x": 5, "y": 5}}]}
+        reply = post(f"http://127.0.0.1:{ports['8000']}/v1/segment", body)[1]
+        assert reply["results"][0]["mask"]["runs"]
         cache = redis.Redis("127.0.0.1", int(ports["6379"]))
         running.wait_for(lambda: cache.dbsize() == 2, "both models' features in Redis")
 

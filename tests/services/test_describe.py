@@ -10,6 +10,7 @@ import pytest
 from PIL import Image, ImageDraw
 from pycocotools.coco import COCO
 
+from benchmarks.describe import matched
 from benchmarks.processes import served
 from lookhere import (
     AsyncClient,
@@ -27,7 +28,7 @@ from lookhere import (
     load_image,
 )
 from lookhere_services.serving.listing import listed
-from lookhere_services.serving.proposals import Proposal, proposals
+from lookhere_services.serving.proposals import Proposal, proposals, whole_thing
 from tests.support.data import photograph, read_jsonl, saved
 from tests.support.http import post
 from tests.support.processes import hosted, wait_until
@@ -74,11 +75,11 @@ def test_things_come_most_prominent_first_without_the_unsure(client):
 
 
 def test_parts_and_pieces_are_dropped_but_not_what_lies_on_a_thing():
-    def thing(name, top, left, side, is_whole=True):
+    def thing(name, top, left, side, is_whole=True, chance=0.9):
         pixels = np.zeros((100, 100), bool)
         pixels[top : top + side, left : left + side] = True
         proposal = Proposal(Outline(pixels, 1), pixels, 1, is_whole=is_whole)
-        return proposal, Caption("", 0, name=name, name_confidence=0.9)
+        return proposal, Caption("", 0, name=name, name_confidence=chance)
 
     things = [
         *(thing("sky", 0, 50, 50), thing("sky", 0, 0, 4), thing("house", 0, 0, 100)),
@@ -87,6 +88,9 @@ def test_parts_and_pieces_are_dropped_but_not_what_lies_on_a_thing():
     ]
     assert sorted(order := listed(*zip(*things, strict=True), 0.6)) == [0, 3, 6, 7, 8]
     assert order[-2:] == [7, 0]
+    rider_and_horse, rider = thing("man", 0, 0, 40, chance=0.8), thing("man", 0, 0, 30, chance=0.99)
+    scrap = thing("bottle", 70, 70, 9, is_whole=False, chance=0.8)
+    assert listed(*zip(rider_and_horse, rider, scrap, strict=True), 0.7) == [1]
 
 
 def test_outlines_are_merged_and_cleaned():
@@ -95,6 +99,8 @@ def test_outlines_are_merged_and_cleaned():
     wavering = Outline(np.where(logits > 0, -9, 0.5), 1)
     [only] = proposals([[wavering, Outline(logits, 0.9)], [Outline(np.roll(logits, 1), 0.8)]])
     assert (only.pixels.sum(), only.votes, only.is_whole) == (400, 2, True)
+    logits[20, 20] = -9
+    assert whole_thing([wavering, Outline(logits, 0.9)], (50, 50)).to_array().sum() == 400
 
 
 def test_another_policy_keeps_the_names(client):
@@ -280,6 +286,13 @@ def test_annotate_segments_boxes_and_remembers_to(cli, outlining, tmp_path):
     out.write_text(out.read_text().splitlines(keepends=True)[0])
     assert cli(*words, "--model", NAMER, "--segmenter", SEGMENTER)[0] == 0
     assert [each["name"] for each in read_jsonl(out)] == ["blue", "blue"]
+
+
+def test_the_benchmark_gives_each_object_one_region_and_the_right_name():
+    objects = [{"category": "dog", "bbox": [0, 0, 10, 10]}] * 2
+    regions = [{"name": "cat", "bbox": [0, 0, 10, 10]}, {"name": "dog", "bbox": [0, 0, 10, 21]}]
+    assert matched({"objects": objects, "regions": regions}, lambda *_: True) == 1
+    assert matched({"objects": objects, "regions": regions}, str.__eq__) == 0
 
 
 @pytest.mark.weights

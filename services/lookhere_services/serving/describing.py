@@ -15,7 +15,8 @@ from lookhere_services.serving.listing import listed
 from lookhere_services.serving.roles import Captioning
 from lookhere_services.serving.threads import off_loop
 
-_NAME_ONLY = Target(policy=NAMED, decoding=Decoding(max_tokens=1))
+# With a prefix, no caption is built on the name.
+_NAME_ONLY = Target(policy=NAMED, decoding=Decoding(max_tokens=1, prefix="a"))
 
 
 async def describe(role: Captioning, call: Call, finding: Finding) -> Description:

@@ -26,6 +26,8 @@ _SUPPORTS = _SCENERY | _names("bed bench board couch counter desk plate shelf so
 _WHOLE_SCENES = _names("house photo picture room")
 _BACKDROP = 0.12  # of the image's edge lies in it
 _WITHIN = 0.7  # of a part lies in its whole
+_SURER = 0.1
+_MUCH_OF = 0.4
 
 
 @dataclass(eq=False)
@@ -69,10 +71,28 @@ def listed(found: Sequence[Proposal], names: Sequence[Caption], least: float) ->
     kept: list[_Named] = []
     for each in sorted(named, key=lambda each: -each.proposal.area):
         is_scene = each.kind in _WHOLE_SCENES and each.edge > _BACKDROP
-        if not is_scene and not any(_belongs_to(each, larger) for larger in kept):
+        # A scrap takes a neighbour's name with some confidence, so what may be one needs more.
+        may_be_a_scrap = not each.proposal.is_whole or any(each.kind == k.kind for k in kept)
+        if not (
+            is_scene
+            or (may_be_a_scrap and each.confidence**2 < least)
+            or any(_outlines_better(other, each) for other in named)
+            or any(_belongs_to(each, larger) for larger in kept)
+        ):
             kept.append(each)
     kept.sort(key=lambda each: (each.kind in _SCENERY, -_prominence(each)))
     return [each.at for each in kept]
+
+
+def _outlines_better(smaller: _Named, larger: _Named) -> bool:
+    """A mask that takes in a second thing, as a rider's may his horse, is less sure of its name."""
+    return (
+        smaller.kind == larger.kind
+        and smaller.confidence > larger.confidence + _SURER
+        and smaller.proposal.is_whole
+        and _MUCH_OF * larger.proposal.area < smaller.proposal.area < larger.proposal.area
+        and smaller.lies_in(larger.proposal.pixels)
+    )
 
 
 def _belongs_to(part: _Named, larger: _Named) -> bool:

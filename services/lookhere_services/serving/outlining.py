@@ -61,5 +61,4 @@ class Outlining:
 def _whole_thing(outlines: Sequence[Outline] | InvalidInput, size: Size) -> Mask | InvalidInput:
     if isinstance(outlines, InvalidInput):
         return outlines
-    masks = (proposals.mask_of(each, size) for each in outlines)
-    return next(filter(None, masks), None) or InvalidInput("shape", "has no thing to outline")
+    return proposals.whole_thing(outlines, size) or InvalidInput("shape", "has no thing to outline")

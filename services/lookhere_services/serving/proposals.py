@@ -18,8 +18,10 @@ _PROBES_A_SIDE = 8
 _WORKING_SIDE = 256  # outlines are compared at no more than this
 _MASK_SIDE = 1024
 _SPECK = 0.1  # a piece of a mask under this share of its largest piece
+_PINHOLE = 0.003  # a gap under this share of its mask
 _LEAST_AREA = 0.004  # of the image
 _LEAST_STABILITY = 0.7
+_FIRM = 0.6  # stability; less is asked of a thing that was pointed at
 _SAME_OUTLINE = 0.75  # IoU
 _MOST_PROPOSALS = 32  # naming them is the largest cost
 
@@ -48,8 +50,7 @@ def proposals(found: Sequence[Sequence[Outline]]) -> list[Proposal]:
     for level, outline in (pair for outlines in found for pair in enumerate(outlines)):
         size = size or _fitted(outline.logits.shape[::-1], _WORKING_SIDE)
         logits = _resized(outline.logits, size)
-        # How little the mask changes when its threshold moves.
-        stability = (logits > 1).sum() / max((logits > -1).sum(), 1)
+        stability = _stability(logits)
         if (logits > 0).mean() >= _LEAST_AREA and stability >= _LEAST_STABILITY:
             pixels, soundness = _without_specks(logits > 0), (outline.quality + stability) / 2
             candidates.append(Proposal(outline, pixels, soundness, is_whole=level == 0))
@@ -64,10 +65,21 @@ def proposals(found: Sequence[Sequence[Outline]]) -> list[Proposal]:
     return sorted(distinct, key=lambda each: -_promise(each))[:_MOST_PROPOSALS]
 
 
+def whole_thing(outlines: Sequence[Outline], size: Size) -> Mask | None:
+    """The mask of the first outline that is firm. One that wavers has run into the background."""
+    firm_first = sorted(outlines, key=lambda each: _stability(each.logits) < _FIRM)
+    return next(filter(None, (mask_of(each, size) for each in firm_first)), None)
+
+
 def mask_of(outline: Outline, size: Size) -> Mask | None:
     """For an image of `size`, with a smooth edge. None if nothing is inside."""
     inside = _resized(outline.logits, _fitted(size, _MASK_SIDE)) > 0
-    return Mask.from_array(_without_specks(inside)) if inside.any() else None
+    return Mask.from_array(_without_pinholes(_without_specks(inside))) if inside.any() else None
+
+
+def _stability(logits: NDArray[np.float32]) -> float:
+    """How little the mask changes when its threshold moves."""
+    return float((logits > 1).sum() / max((logits > -1).sum(), 1))
 
 
 def _promise(proposal: Proposal) -> float:
@@ -90,6 +102,12 @@ def _without_specks(pixels: Pixels) -> Pixels:
     areas[0] = 0
     kept: Pixels = (areas >= _SPECK * areas.max())[pieces]
     return kept
+
+
+def _without_pinholes(pixels: Pixels) -> Pixels:
+    gaps = label(~pixels, connectivity=1)
+    filled: Pixels = pixels | (np.bincount(gaps.ravel()) < _PINHOLE * pixels.sum())[gaps]
+    return filled
 
 
 def _iou(one: Pixels, other: Pixels) -> float:
