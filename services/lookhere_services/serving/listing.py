@@ -26,6 +26,7 @@ _SUPPORTS = _SCENERY | _names("bed bench board couch counter desk plate shelf so
 _WHOLE_SCENES = _names("house photo picture room")
 _BACKDROP = 0.12  # of the image's edge lies in it
 _WITHIN = 0.7  # of a part lies in its whole
+_SCRAP = 0.05  # of the image, at most
 _SURER = 0.1
 _MUCH_OF = 0.4
 
@@ -71,17 +72,22 @@ def listed(found: Sequence[Proposal], names: Sequence[Caption], least: float) ->
     kept: list[_Named] = []
     for each in sorted(named, key=lambda each: -each.proposal.area):
         is_scene = each.kind in _WHOLE_SCENES and each.edge > _BACKDROP
-        # A scrap takes a neighbour's name with some confidence, so what may be one needs more.
-        may_be_a_scrap = not each.proposal.is_whole or any(each.kind == k.kind for k in kept)
         if not (
             is_scene
-            or (may_be_a_scrap and each.confidence**2 < least)
+            or _discounted(each, kept) < least
             or any(_outlines_better(other, each) for other in named)
             or any(_belongs_to(each, larger) for larger in kept)
         ):
             kept.append(each)
     kept.sort(key=lambda each: (each.kind in _SCENERY, -_prominence(each)))
     return [each.at for each in kept]
+
+
+def _discounted(thing: _Named, kept: Sequence[_Named]) -> float:
+    """The namer was taught on whole things. To a scrap it gives a neighbour's name, or "person"."""
+    if not thing.proposal.is_whole and thing.proposal.area < _SCRAP:
+        return thing.confidence ** (4 if thing.kind == "person" else 2)
+    return thing.confidence ** (2 if any(thing.kind == each.kind for each in kept) else 1)
 
 
 def _outlines_better(smaller: _Named, larger: _Named) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from skimage.measure import label
 
 from lookhere.descriptions import Outline
 from lookhere.regions import Mask, Point, Size
@@ -95,9 +94,15 @@ def _resized(logits: NDArray[np.float32], size: Size) -> NDArray[np.float32]:
     return np.asarray(Image.fromarray(logits).resize(size, Image.Resampling.BILINEAR))
 
 
+def _pieces(pixels: Pixels, connectivity: int = 2) -> NDArray[np.int64]:
+    from skimage.measure import label  # it loads SciPy, which a plain captioner does without
+
+    return np.asarray(label(pixels, connectivity=connectivity))
+
+
 def _without_specks(pixels: Pixels) -> Pixels:
     """One stray pixel would stretch the box around the mask."""
-    pieces = label(pixels)
+    pieces = _pieces(pixels)
     areas = np.bincount(pieces.ravel())
     areas[0] = 0
     kept: Pixels = (areas >= _SPECK * areas.max())[pieces]
@@ -105,7 +110,7 @@ def _without_specks(pixels: Pixels) -> Pixels:
 
 
 def _without_pinholes(pixels: Pixels) -> Pixels:
-    gaps = label(~pixels, connectivity=1)
+    gaps = _pieces(~pixels, connectivity=1)
     filled: Pixels = pixels | (np.bincount(gaps.ravel()) < _PINHOLE * pixels.sum())[gaps]
     return filled
 

@@ -98,6 +98,9 @@ class SamSegmenter:
         self._sam = _load(name, folder).to(hardware.device)
         self._device = hardware.device
         self.encoder = SamEncoder(self._sam.vision_encoder, hardware, grids)
+        if self.encoder.side < (needed := max(map(max, grids))):
+            problem = f"{name} sees {self.encoder.side} patches a side, and {needed} are needed"
+            raise InvalidInput("segmenter", problem)
         self._positions = self._sam.get_image_wide_positional_embeddings()
         files = [folder / "config.json", *sorted(folder.glob("model*.safetensors"))]
         digest = hashlib.sha256(repr([grids, *map(file_digest, files)]).encode()).hexdigest()
