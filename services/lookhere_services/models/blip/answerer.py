@@ -65,9 +65,8 @@ class BlipAnswerer:
         memory = self._memories.of(image)
 
         def check(query: Query) -> _Asked:
-            weights = Target(query.regions).weights(
-                image.size, self.encoder.grid, memory.find_object
-            )
+            frame = image.size, self.encoder.grid
+            weights = Target(query.regions).weights(*frame, memory.find_object_on_host)
             return _Asked(memory, self._tokens(query.text), 1 + query.alternatives, weights)
 
         return check
