@@ -19,6 +19,7 @@ __all__ = [
     "DEFAULT_ANSWERER",
     "DEFAULT_CAPTIONER",
     "PROMPT",
+    "Features",
     "Hardware",
     "Linear",
     "engine_seconds",

@@ -20,6 +20,9 @@ from lookhere_services.model import AnswerModel, CaptionModel, SegmentModel
 from lookhere_services.models import custom
 from lookhere_services.models.blip.answerer import BlipAnswerer
 from lookhere_services.models.blip.captioner import BlipCaptioner
+from lookhere_services.models.decoder_only.answerer import DecoderOnlyAnswerer
+from lookhere_services.models.decoder_only.architectures import ARCHITECTURES
+from lookhere_services.models.decoder_only.captioner import DecoderOnlyCaptioner
 from lookhere_services.models.hub import locate, read_settings
 from lookhere_services.models.sam.segmenter import SamSegmenter
 from lookhere_services.models.study.checkpoint import DESCRIPTION, FORMAT_VERSION
@@ -44,11 +47,13 @@ DEFAULT_SEGMENTER = "facebook/sam-vit-base"
 # By the architecture that a model's own files state.
 CAPTIONERS: dict[str, Callable[[str, Hardware], CaptionModel]] = {
     "BlipForConditionalGeneration": BlipCaptioner,
+    **dict.fromkeys(ARCHITECTURES, DecoderOnlyCaptioner),
     "show-attend-tell": ShowAttendTellCaptioner,
     "module:Class": custom.captioner,
 }
 ANSWERERS: dict[str, Callable[[str, Hardware], AnswerModel]] = {
     "BlipForQuestionAnswering": BlipAnswerer,
+    **dict.fromkeys(ARCHITECTURES, DecoderOnlyAnswerer),
     "hiecoatt": HieCoAttAnswerer,
     "module:Class": custom.answerer,
 }

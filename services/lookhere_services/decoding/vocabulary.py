@@ -1,8 +1,9 @@
 """Any tokenizer's tokens as words. What a token says comes from the tokenizer's own decoding."""
 
+import copy
 import re
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from functools import cached_property
 
 import torch
@@ -22,19 +23,28 @@ _CONTROL = re.compile(r"\[.+\]|<.+>")
 class Vocabulary:
     """`embeddings` has a row for each of the model's tokens, which may outnumber the tokenizer's.
 
-    `ends` are the tokens that end a text. Masks and tables are on the embeddings' device.
+    `ends` are the tokens that end a text. Without `control`, such tokens are known by their
+    brackets. Masks and tables are on the embeddings' device.
     """
 
-    def __init__(self, tokenizer: Tokenizer, embeddings: Tensor, ends: Sequence[int]) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        embeddings: Tensor,
+        ends: Sequence[int],
+        control: Set[int] | None = None,
+    ) -> None:
         self._tokenizer = tokenizer
         self.embeddings = embeddings.detach()
         self.ends = tuple(ends)
         self._masks: dict[frozenset[str], Tensor] = {}
         size = max(len(embeddings), tokenizer.get_vocab_size())
         spellings = [tokenizer.id_to_token(token) for token in range(size)]
-        self._control = {
-            token for token, added in tokenizer.get_added_tokens_decoder().items() if added.special
-        } | {token for token, each in enumerate(spellings) if not each or _CONTROL.fullmatch(each)}
+        if control is None:
+            added = tokenizer.get_added_tokens_decoder()
+            control = {token for token in added if added[token].special}
+            control |= {at for at, each in enumerate(spellings) if _CONTROL.fullmatch(each or "")}
+        self._control = {*control, *(token for token, each in enumerate(spellings) if not each)}
         # A token decodes differently at the start of a text, so a word is put before it.
         self._lead = next(token for token, each in enumerate(spellings) if each and each.isalpha())
         self._skipped = len(tokenizer.decode([self._lead]))
@@ -54,9 +64,24 @@ class Vocabulary:
         """A user's text as the model would say it, after other words."""
         tokens = self.encode(f" {text.strip()}") if text.strip() else []
         check_limit(field, len(tokens), LIMITS.max_tokens, "tokens")
+        self.check_readable(field, tokens)
+        return tuple(tokens)
+
+    def check_readable(self, field: str, tokens: Sequence[int]) -> None:
         if self._control.intersection(tokens):
             raise InvalidInput(field, "holds a word or sign that the model cannot read")
-        return tuple(tokens)
+
+    def for_one_sentence(self) -> "Vocabulary":
+        """The same, but a full stop or a new line also ends a text."""
+        stops = [
+            token
+            for token, piece in enumerate(self.pieces)
+            if piece.strip() == "." or (piece.isspace() and "\n" in piece)
+        ]
+        other = copy.copy(self)
+        other.ends = (*self.ends, *stops)
+        vars(other).pop("is_end", None)
+        return other
 
     def text(self, tokens: Sequence[int]) -> str:
         decoded = self._tokenizer.decode([self._lead, *tokens], skip_special_tokens=False)
@@ -68,10 +93,10 @@ class Vocabulary:
         starts = [
             at
             for at, piece in enumerate(pieces)
-            if not at or piece[:1] in (" ", "") or _is_mark(piece) or _is_mark(pieces[at - 1])
+            if not at or not piece[:1].strip() or _is_mark(piece) or _is_mark(pieces[at - 1])
         ]
         spans = map(slice, starts, [*starts[1:], len(pieces)])
-        return [(self.text(tokens[span]), span) for span in spans]
+        return [(word, span) for span in spans if (word := self.text(tokens[span]))]
 
     def mask(self, wanted: Callable[[str], object]) -> Tensor:
         """Bool (tokens,): the whole words, in lower case, that are wanted."""

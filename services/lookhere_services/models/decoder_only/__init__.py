@@ -1,0 +1,1 @@
+"""Decoder-only vision-language models, run by transformers' own code."""
