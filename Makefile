@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOC := .tools/protoc/bin/python -m grpc_tools.protoc -I protos
 PROTOS := $(wildcard protos/lookhere/v1/*.proto)
 
-.PHONY: demo test lint benchmark stubs check-protos label-studio
+.PHONY: demo test lint benchmark gpu-check stubs check-protos label-studio
 
 demo: .venv/.installed
 	$(BIN)/lookhere demo
@@ -19,7 +19,11 @@ lint: .venv/.installed-dev
 	$(BIN)/lint-imports
 
 benchmark: .venv/.installed-dev
-	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)")
+
+# DEVICE=cpu rehearses it.
+gpu-check: .venv/.installed-dev
+	$(BIN)/python -m benchmarks.gpu_check $(if $(DEVICE),--device $(DEVICE))
 
 stubs: .tools/protoc/.installed
 	$(PROTOC) --python_out=src --pyi_out=src --grpc_python_out=src $(PROTOS)

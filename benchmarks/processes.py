@@ -1,5 +1,6 @@
 """Running `lookhere serve` and Redis as child processes, on loopback."""
 
+import os
 import re
 import signal
 import socket
@@ -33,12 +34,12 @@ class Server:
 
 
 @contextmanager
-def served(role: str, *flags: str | Path) -> Iterator[Server]:
+def served(role: str, *flags: str | Path, **variables: str) -> Iterator[Server]:
     """On a free port, unless `flags` name one."""
     with tempfile.NamedTemporaryFile(suffix=".log") as file:
         log = Path(file.name)
         command = [*LOOKHERE, "serve", role, "--port", "0", *map(str, flags)]
-        process = subprocess.Popen(command, stdout=file, stderr=file)
+        process = subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | variables)
         try:
             deadline = time.monotonic() + _START_SECONDS
             while not (ready := _READY.search(log.read_text())):

@@ -7,20 +7,17 @@ import argparse
 import itertools
 import os
 import platform
-import statistics
 import sys
 import tempfile
-import time
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import transformers
 
 from benchmarks import limit
+from benchmarks.contest import Ours, Stock
 from benchmarks.evaluator import evaluator_seconds
 from benchmarks.internals import (
     DEFAULT_ANSWERER,
@@ -29,154 +26,171 @@ from benchmarks.internals import (
     engine_seconds,
     load_captioner,
     reuse_freed_memory,
+    write_untrained_adapter,
 )
 from benchmarks.peers import StockAnswerer, StockCaptioner
-from benchmarks.processes import served
+from benchmarks.processes import Server, served
 from benchmarks.random_blip import write_full_size
-from benchmarks.workload import CAPTIONS, QUESTIONS, Job, jobs
-from lookhere import Client, ImageKey
+from benchmarks.workload import CAPTIONS, LABELLED_REGIONS, LABELS, Job, jobs, labelled_jobs
+from lookhere import Client
 from lookhere_eval.report.table import Cell, Table
 
-# Label, numerator and denominator. Both sides of a row get the same images.
-_ROWS = (
-    (f"Latency of {CAPTIONS} captions, against stock", "stock alone", "ours alone"),
-    (f"Latency of {CAPTIONS} captions, against crop", "crop", "ours alone"),
-    ("Latency of one caption, against stock", "stock one", "ours one"),
-    ("Latency of a follow-up on a cached image, against a first call", "ours one", "follow-up"),
-    (f"Throughput of {CAPTIONS} captions an image, against stock", "stock", "ours"),
-    ("Throughput of VQA, 3 questions with all maps, against stock", "stock vqa", "ours vqa"),
-    (f"Throughput of {CAPTIONS} captions an image, against the limit", "limit", "engine"),
-    ("Throughput of the evaluator, against the bare engine", "bare", "evaluator"),
+# A label, the other side's task, and ours.
+_RATIOS = (
+    (f"{CAPTIONS} captions an image, against stock", "many", "many"),
+    ("The same under tapered-4, against stock", "many", "forced"),
+    (f"{CAPTIONS} captions an image, against crop", "crop", "many"),
+    (f"{CAPTIONS} captions an image, against the limit", "limit", "many"),
+    ("One caption's latency, against stock", "one", "one"),
+    ("VQA, 3 questions with all maps, against stock", "vqa", "vqa"),
+    ("An image's own boxes with zoom, against crop", "zoom", "zoom"),
 )
-_PEER_BATCH = 8  # images; stock holds keys and values for every row, so more may not fit
+# A label, a task of ours, and the one whose time it is a share of.
+_SHARES = (
+    ("A follow-up on a cached image, as a share of the first call", "follow-up", "one"),
+    (
+        f"{len(LABELS)} labels for {LABELLED_REGIONS} regions, as a share of an encoder pass",
+        "labels",
+        "encoder",
+    ),
+)
 
 
-class _Contest:
-    """Seconds an image, by contender."""
-
-    def __init__(self) -> None:
-        self.times: defaultdict[str, list[float]] = defaultdict(list)
-        self._jobs: Iterator[Job] = jobs()
-
-    def take(self, count: int) -> list[Job]:
-        return list(itertools.islice(self._jobs, count))
-
-    def latency(self, name: str, action: Callable[[Job], object], job: Job) -> None:
-        started = time.perf_counter()
-        action(job)
-        self.times[name].append(time.perf_counter() - started)
-
-    def our_throughput(self, name: str, call: Callable[[Job], object], batch: list[Job]) -> None:
-        """A client for each image, all at once; the server forms its own batches."""
-        with ThreadPoolExecutor(len(batch)) as threads:
-            started = time.perf_counter()
-            list(threads.map(call, batch))
-            self.times[name].append((time.perf_counter() - started) / len(batch))
-
-    def peer_throughput(
-        self, name: str, run: Callable[[list[Job]], object], batch: list[Job]
-    ) -> None:
-        """The faster of image by image and in batches, which depends on the machine."""
-        seconds = []
-        for step in (1, _PEER_BATCH):
-            started = time.perf_counter()
-            for at in range(0, len(batch), step):
-                run(batch[at : at + step])
-            seconds.append(time.perf_counter() - started)
-        self.times[name].append(min(seconds) / len(batch))
+class _Column(NamedTuple):
+    ours: Ours
+    captioner: Server
+    vqa: Server
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--precision", default="auto", help="stock's; on a CPU, int8 runs too")
+    parser.add_argument("--steps", nargs="+", help="a column for each LOOKHERE_STEPS instead")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--evaluator-images", type=int, help="default 40; on a GPU 1024")
+    parser.add_argument("--images", type=int, help="at once; default 4, on a GPU 64")
+    parser.add_argument("--data", type=Path, help="boxes to zoom into; default the demo's")
+    parser.add_argument("--zoom-images", type=int, default=5)
+    parser.add_argument("--evaluator-images", type=int, help="default 12, on a GPU 512; or 0")
     parser.add_argument("--model", default=DEFAULT_CAPTIONER)
+    parser.add_argument("--adapter", type=Path)
     parser.add_argument("--vqa-model", default=DEFAULT_ANSWERER)
     parser.add_argument("--random-weights", action="store_true", help="needs no network")
     arguments = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     hardware = Hardware.choose(arguments.device, arguments.precision)
-    with tempfile.TemporaryDirectory() as folder:
-        models = {"captioner": arguments.model, "vqa": arguments.vqa_model}
+    if hardware.precision == "int8":
+        parser.error("stock has no int8; it gets a column beside the precision that you give")
+    arguments.images = arguments.images or (64 if hardware.is_gpu else 4)
+    if arguments.evaluator_images is None:
+        arguments.evaluator_images = 512 if hardware.is_gpu else 12
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         if arguments.random_weights:
-            models = {role: str(write_full_size(Path(folder, role), role)) for role in models}
-        images = arguments.evaluator_images or (1024 if hardware.is_gpu else 40)
-        print(_measure(models, hardware, arguments.rounds, images))
+            model, vqa = (
+                write_full_size(Path(folder, role), role) for role in ("captioner", "vqa")
+            )
+            arguments.model, arguments.vqa_model = str(model), str(vqa)
+            arguments.adapter = write_untrained_adapter(model, Path(folder, "adapter"))
+        _measure(arguments, hardware, _columns(arguments, hardware, stack))
 
 
-def _measure(models: dict[str, str], hardware: Hardware, rounds: int, images: int) -> str:
-    flags = ("--device", str(hardware.device), "--precision", hardware.precision)
-    contest, clients = _Contest(), 64 if hardware.is_gpu else 4
-    with ExitStack() as stack:
+def _columns(
+    arguments: argparse.Namespace, hardware: Hardware, stack: ExitStack
+) -> dict[str, _Column]:
+    if arguments.steps:
+        kinds = {steps: (hardware.precision, steps) for steps in arguments.steps}
+    else:
+        precisions = [hardware.precision, *([] if hardware.is_gpu else ["int8"])]
+        kinds = {precision: (precision, hardware.steps) for precision in precisions}
+    adapter = ("--adapter", arguments.adapter) if arguments.adapter else ()
+    models = (
+        ("captioner", "--model", arguments.model, *adapter),
+        ("vqa", "--model", arguments.vqa_model),
+    )
+    columns = {}
+    for name, (precision, steps) in kinds.items():
+        flags = "--device", str(hardware.device), "--precision", precision
         captioner, vqa = (
-            stack.enter_context(served(role, "--model", model, *flags))
-            for role, model in models.items()
+            stack.enter_context(served(*words, *flags, LOOKHERE_STEPS=steps)) for words in models
         )
         client = stack.enter_context(Client(captioner.address, vqa.address))
-        stock = StockCaptioner(models["captioner"], hardware)
-        stock_vqa = StockAnswerer(models["vqa"], hardware)
-        engine = load_captioner(models["captioner"], str(hardware.device), hardware.precision)
-        reuse_freed_memory()  # the peers get the allocator settings that the servers have
-        operations = limit.operations(stock.model.config)
-        for number in range(rounds + 1):
-            print(f"round {number}" if number else "warming up", file=sys.stderr)
-            contest.times["limit"].append(operations / limit.multiply_rate(hardware))
-            _round(contest, client, stock, stock_vqa, batch := contest.take(clients))
-            if hardware.is_gpu:
-                contest.times["engine"].append(engine_seconds(engine, batch))
-            [lone] = contest.take(1)
-            contest.latency("ours alone", lambda j: list(client.caption(j.jpeg, j.targets)), lone)
-            contest.latency("stock alone", lambda job: stock.whole([job], CAPTIONS), lone)
-            if hardware.is_gpu or number == (rounds + 1) // 2:  # most of a minute on a CPU
-                contest.latency("crop", stock.crops, lone)
-            if not number:
-                contest.times.clear()
-        contest.times.setdefault("engine", contest.times["ours"])
-        batch = contest.take(images)
-        contest.times["bare"].append(engine_seconds(engine, batch[: len(batch) // 2]))
-        contest.times["evaluator"].append(evaluator_seconds(batch, captioner.address))
-        contest.times["bare"].append(engine_seconds(engine, batch[len(batch) // 2 :]))
-        memory = f"{captioner.megabytes('VmHWM'):.0f} and {vqa.megabytes('VmHWM'):.0f} MB"
-    seconds = {name: statistics.median(times) for name, times in contest.times.items()}
-    note = (
-        f"{_machine(hardware)}, {hardware.precision}, torch {torch.__version__}, transformers "
-        f"{transformers.__version__}; medians of {rounds} rounds. Latency is for one image alone; "
-        f"throughput is for {clients} images at once, and the evaluator's for {images}. The job is "
-        f"{operations / 1e9:.0f} GFLOP, and matrices multiply at "
-        f"{operations / seconds['limit'] / 1e9:.0f} GFLOP/s. Peak memory of the captioner and the "
-        f"VQA service: {memory}."
-    )
-    return _table(seconds, note).markdown()
+        columns[name] = _Column(Ours(client), captioner, vqa)
+    return columns
 
 
-def _round(
-    contest: _Contest,
-    client: Client,
-    stock: StockCaptioner,
-    stock_vqa: StockAnswerer,
-    batch: list[Job],
+def _measure(
+    arguments: argparse.Namespace, hardware: Hardware, columns: dict[str, _Column]
 ) -> None:
-    contest.our_throughput("ours", lambda job: list(client.caption(job.jpeg, job.targets)), batch)
-    contest.peer_throughput("stock", lambda part: stock.whole(part, CAPTIONS), batch)
-    contest.our_throughput("ours vqa", lambda job: list(client.answer(job.jpeg, QUESTIONS)), batch)
-    contest.peer_throughput("stock vqa", stock_vqa.answers, batch)
-    [lone] = contest.take(1)
-    contest.latency("stock one", lambda job: stock.whole([job], 1), lone)
-    contest.latency("ours one", lambda job: client.caption(job.jpeg, job.targets[:1])[0], lone)
-    contest.latency(
-        "follow-up", lambda job: client.caption(ImageKey.of(job.jpeg), job.targets[1:2])[0], lone
+    endless = jobs()
+
+    def take(count: int) -> list[Job]:
+        return list(itertools.islice(endless, count))
+
+    stock = Stock(
+        StockCaptioner(arguments.model, hardware), StockAnswerer(arguments.vqa_model, hardware)
     )
+    reuse_freed_memory()  # the peers get the allocator settings that the servers have
+    ours = [column.ours for column in columns.values()]
+    operations = limit.operations(stock.captioner.model.config)
+    first = take(arguments.images if hardware.is_gpu else 1)
+    stock.warm_up(first)
+    for each in ours:
+        each.warm_up(first)
+    for number in range(arguments.rounds):
+        print(f"round {number + 1}", file=sys.stderr)
+        batch, other, [lone] = take(arguments.images), take(arguments.images), take(1)
+        stock.add("limit", operations / limit.multiply_rate(hardware))
+        stock.round(batch, lone)
+        for each in ours:
+            each.round(batch, other, lone)
+        if hardware.is_gpu or number == arguments.rounds // 2:  # minutes on a CPU
+            stock.crop("crop", [lone])
+    boxed = labelled_jobs(arguments.data, arguments.zoom_images)
+    stock.crop("zoom", boxed)
+    for each in ours:
+        each.zoom(boxed)
+    rate = operations / stock.medians()["limit"]
+    note = (
+        f"{_machine(hardware)}, torch {torch.__version__}, transformers {transformers.__version__}"
+        f"{', random weights' * arguments.random_weights}; medians of {arguments.rounds} rounds, "
+        f"with {arguments.images} images at once. The job is {operations / 1e9:.0f} GFLOP, and "
+        f"{hardware.precision} matrices multiply at {rate / 1e9:.0f} GFLOP/s. Zoom is on "
+        f"{len(boxed)} images with {sum(len(job.boxes) for job in boxed)} boxes."
+    )
+    print(_table(stock, columns, hardware.precision, note).markdown(), flush=True)
+    if arguments.evaluator_images:
+        name, column = list(columns.items())[-1]
+        share = _evaluator_share(arguments, column.captioner, take(arguments.evaluator_images))
+        print(
+            f"\nThrough Ray, the evaluator runs at {share:.0%} of the bare engine's speed ({name})."
+        )
 
 
-def _table(seconds: dict[str, float], note: str) -> Table:
+def _evaluator_share(arguments: argparse.Namespace, captioner: Server, batch: list[Job]) -> float:
+    with Client(captioner.address) as client:
+        info = client.info()["captioner"]
+    engine = load_captioner(arguments.model, info.device, info.precision, arguments.adapter)
+    engine_seconds(engine, batch[: max(len(batch) // 16, 1)])  # to warm up
+    before = engine_seconds(engine, batch[: len(batch) // 2 or 1])
+    through_ray = evaluator_seconds(batch, captioner.address)
+    return (before + engine_seconds(engine, batch[len(batch) // 2 :])) / 2 / through_ray
+
+
+def _table(stock: Stock, columns: dict[str, _Column], precision: str, note: str) -> Table:
+    theirs, ours = stock.medians(), [column.ours.medians() for column in columns.values()]
     rows = []
-    for label, theirs, ours in _ROWS:
-        times = f"{seconds[theirs]:.3g} / {seconds[ours]:.3g}"
-        rows.append([*map(Cell, (label, times, f"{seconds[theirs] / seconds[ours]:.3g}x"))])
-    return Table("Speed", note, ["Through gRPC", "Seconds an image, theirs / ours", "Ratio"], rows)
+    for label, other, own in _RATIOS:
+        cells = (f"{theirs[other] / each[own]:.3g}x ({each[own]:.3g} s)" for each in ours)
+        rows.append([label, f"{theirs[other]:.3g} s", *cells])
+    for label, part, whole in _SHARES:
+        cells = (f"{each[part] / each[whole]:.0%} ({each[part]:.3g} s)" for each in ours)
+        rows.append([label, "", *cells])
+    for label, role in (("The captioner's", "captioner"), ("The VQA service's", "vqa")):
+        peaks = (getattr(each, role).megabytes("VmHWM") / 1000 for each in columns.values())
+        rows.append([f"{label} peak memory", "", *(f"{peak:.2f} GB" for peak in peaks)])
+    heads = ["Through gRPC", f"Theirs, in {precision}", *columns]
+    return Table("Speed", note, heads, [list(map(Cell, row)) for row in rows])
 
 
 def _machine(hardware: Hardware) -> str:

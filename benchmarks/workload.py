@@ -3,18 +3,26 @@
 import io
 import itertools
 import random
+import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from PIL import Image
 
 from lookhere import Box, Decoding, Target, load_image
+from lookhere.datasets import DataFiles, load_dataset
+from lookhere_eval.jobs.sampling import valid_boxes
+from lookhere_eval.sample_data import write_sample_data
+from lookhere_eval.scoring.synonyms import SYNONYMS
 
 CAPTIONS = 29  # an image, on the study's grid
 STEPS = 12
 QUESTIONS = ("What is this?", "What color is the object on the left?", "Where was this taken?")
+LABELS = tuple(SYNONYMS)  # COCO's classes
+LABELLED_REGIONS = 10
 _PHOTOGRAPHS = ("astronaut.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
 _SIZE = (640, 480)
 
@@ -26,9 +34,12 @@ class Job:
 
     @property
     def targets(self) -> list[Target]:
-        """Exactly `STEPS` steps each: the policy is pinned, and no caption may end early."""
+        """Exactly `STEPS` tokens each: no caption may end early. The policy is the default."""
         decoding = Decoding(max_tokens=STEPS, min_tokens=STEPS)
-        return [Target(box, policy="tapered-4", decoding=decoding) for box in self.boxes]
+        return [Target(box, decoding=decoding) for box in self.boxes]
+
+    def targets_with(self, **options: Any) -> list[Target]:
+        return [replace(each, **options) for each in self.targets]
 
 
 def jobs() -> Iterator[Job]:
@@ -38,6 +49,15 @@ def jobs() -> Iterator[Job]:
     chance = random.Random(0)
     for number, photograph in enumerate(itertools.cycle(photographs)):
         yield Job(_jpeg(photograph, number), [_box(chance) for _ in range(CAPTIONS)])
+
+
+def labelled_jobs(data: Path | None, count: int) -> list[Job]:
+    """The first images that have boxes, with all of those. By default they are the demo's."""
+    with tempfile.TemporaryDirectory() as folder:
+        samples = load_dataset(DataFiles(data or write_sample_data(Path(folder)))).samples
+        boxed = ((each, [box for _, box in valid_boxes(each)]) for each in samples)
+        found = (Job(sample.read(), boxes) for sample, boxes in boxed if boxes)
+        return list(itertools.islice(found, count))
 
 
 def _jpeg(image: Image.Image, number: int) -> bytes:

@@ -53,10 +53,10 @@ def write(
     annotator: "Annotator",
     samples: list["Sample"],
 ) -> int:
-    from lookhere_eval.jobs.annotate import annotate
+    from lookhere_eval.jobs.annotate import annotate, manifest_path
 
     needs = annotator.unit == "questions", annotator.needs_segmenter
-    with bulk.connections(arguments, *needs) as (addresses, spread):
+    with bulk.connections(arguments, manifest_path(arguments.out), *needs) as (addresses, spread):
         count = annotate(annotator, dataset, samples, arguments.out, addresses, spread)
     done = "images" if annotator.describe else "lines"
     earlier = f" ({count.earlier} {done} were already there)" if count.earlier else ""

@@ -1,7 +1,8 @@
 """Reaching the services: at the addresses given, or started for the length of a command."""
 
 import argparse
-from collections.abc import Collection, Iterator, Sequence
+import sys
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,8 +63,10 @@ def captioning(outlines: bool) -> list[str]:
 
 
 @contextmanager
-def addresses(arguments: argparse.Namespace, *roles: str) -> Iterator[dict[str, "Endpoint"]]:
-    """A way to each role but the segmenter."""
+def addresses(
+    arguments: argparse.Namespace, *roles: str, manifest: Path | None = None
+) -> Iterator[dict[str, "Endpoint"]]:
+    """A way to each role but the segmenter. `manifest` is that of a job that may have begun."""
     from lookhere.channels import Endpoint
 
     given = {
@@ -80,8 +83,13 @@ def addresses(arguments: argparse.Namespace, *roles: str) -> Iterator[dict[str, 
 
     from lookhere_services.serving.server import serving_in_background
 
+    recorded = {}
+    if manifest and arguments.precision == "auto":
+        from lookhere_eval.jobs.resuming import recorded_precisions
+
+        recorded = recorded_precisions(manifest)
     # The command bounds its own load, so its private server need not refuse any.
-    servicers, token = servicers_for(arguments, local, max_queue=4096), secrets.token_hex()
+    servicers, token = servicers_for(arguments, local, 4096, recorded), secrets.token_hex()
     with serving_in_background(servicers, token) as address:
         yield given | dict.fromkeys(set(local) - {SEGMENTER}, Endpoint(address, token))
 
@@ -120,8 +128,12 @@ def client(arguments: argparse.Namespace, *roles: str) -> Iterator["Client"]:
 
 
 def servicers_for(
-    arguments: argparse.Namespace, roles: Sequence[str], max_queue: int
+    arguments: argparse.Namespace,
+    roles: Sequence[str],
+    max_queue: int,
+    precisions: Mapping[str, str] | None = None,
 ) -> list["ServicerFactory"]:
+    _import_nltk_alone()
     from lookhere_services.registry import load_servicers
     from lookhere_services.serving.cache import CacheOptions
 
@@ -131,4 +143,14 @@ def servicers_for(
         arguments.redis, arguments.cache_mb, arguments.cache_ttl, arguments.no_store
     )
     hardware = arguments.device, arguments.precision
-    return load_servicers(models, *hardware, cache, max_queue, arguments.adapter)
+    return load_servicers(models, *hardware, cache, max_queue, arguments.adapter, precisions)
+
+
+def _import_nltk_alone() -> None:
+    """Only its stemmer is used, but it imports most of SciPy if it can, which takes a second."""
+    if "scipy" not in sys.modules:
+        sys.modules["scipy"] = None  # type: ignore[assignment]
+        try:
+            import nltk  # noqa: F401
+        finally:
+            del sys.modules["scipy"]

@@ -65,7 +65,7 @@ def dataset(arguments: argparse.Namespace) -> "Dataset":
 
 @contextmanager
 def connections(
-    arguments: argparse.Namespace, vqa: bool, outlines: bool = False
+    arguments: argparse.Namespace, manifest: Path, vqa: bool, outlines: bool = False
 ) -> Iterator[tuple["Addresses", "Spread"]]:
     from lookhere_eval.jobs.client import Addresses
     from lookhere_eval.jobs.fan_out import Spread
@@ -77,7 +77,8 @@ def connections(
         raise InvalidInput("ray", f"give {' and '.join(missing)}: addresses its workers can reach")
     if not vqa:
         warn_if_typed(arguments, ["--level"], "there are no questions")
-    with backends.addresses(arguments, *roles, *[backends.SEGMENTER] * outlines) as at:
+    roles += [backends.SEGMENTER] * outlines
+    with backends.addresses(arguments, *roles, manifest=manifest) as at:
         yield (
             Addresses(
                 at[backends.CAPTIONER], at.get(backends.VQA), arguments.patience, arguments.no_store

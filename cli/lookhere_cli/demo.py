@@ -27,12 +27,14 @@ def run(arguments: argparse.Namespace) -> int:
     from lookhere_eval.jobs.evaluate import evaluate
     from lookhere_eval.jobs.fan_out import Spread
     from lookhere_eval.jobs.settings import Options
+    from lookhere_eval.records import RunFolder
     from lookhere_eval.report.write import write_report
     from lookhere_eval.sample_data import write_sample_data
 
+    manifest = RunFolder(arguments.out).manifest_path
     with (
         tempfile.TemporaryDirectory() as folder,
-        backends.addresses(arguments, backends.CAPTIONER, backends.VQA) as at,
+        backends.addresses(arguments, backends.CAPTIONER, backends.VQA, manifest=manifest) as at,
     ):
         dataset = load_dataset(DataFiles(write_sample_data(Path(folder))))
         addresses = Addresses(at[backends.CAPTIONER], at[backends.VQA], no_store=arguments.no_store)

@@ -42,6 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from lookhere_eval.jobs.evaluate import evaluate, needs_vqa
     from lookhere_eval.jobs.settings import Options
+    from lookhere_eval.records import RunFolder
 
     like = steering.template(arguments)
     plain = ("preset", "limit", "seed", "crops", "crop_margin", "brief", "outside_coco")
@@ -53,6 +54,9 @@ def run(arguments: argparse.Namespace) -> int:
     )
     dataset = bulk.dataset(arguments)
     vqa = needs_vqa(dataset, arguments.out, options)
-    with bulk.connections(arguments, vqa) as (addresses, spread):
+    with bulk.connections(arguments, RunFolder(arguments.out).manifest_path, vqa) as (
+        addresses,
+        spread,
+    ):
         evaluate(dataset, arguments.out, options, addresses, spread)
     return report.show(arguments.out)

@@ -29,6 +29,9 @@ class Hardware:
     def is_gpu(self) -> bool:
         return self.device.type == "cuda"
 
+    def can_run(self, precision: str) -> bool:
+        return precision in _DTYPES and not (precision == "int8" and self.is_gpu)
+
     def autocast(self) -> torch.autocast:
         """For networks whose weights stay in fp32."""
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")

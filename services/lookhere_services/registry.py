@@ -122,10 +122,12 @@ def load_servicers(
     cache: CacheOptions,
     max_queue: int,
     adapter: Location = None,
+    recorded: Mapping[str, str] | None = None,
 ) -> list[ServicerFactory]:
     """`models` maps "captioner", "vqa" and "segmenter" each to a model, or to None for the default.
 
-    Any may be left out. A segmenter is served by the captioner.
+    Any may be left out. A segmenter is served by the captioner. `recorded` has the precisions,
+    by role, of a job that is to resume.
     """
     if cache.redis_url:
         connect_redis(cache.redis_url)  # a malformed URL should fail before the slow part
@@ -150,15 +152,17 @@ def load_servicers(
     def answering(model: AnswerModel, batcher: Batcher) -> Servicer:
         return VqaServicer(Answering(model, batcher, cache), max_queue)
 
+    # Resuming then refuses one that cannot be had here, and says why.
+    precisions = {role: each for role, each in (recorded or {}).items() if hardware.can_run(each)}
     factories: list[ServicerFactory] = []
     for role, name in models.items():
         loaded: LocalCaptioner | LocalAnswerer
         if role == "captioner":
-            loaded = load_captioner(name, device, precision, adapter)
+            loaded = load_captioner(name, device, precisions.get(role, precision), adapter)
             factories.append(partial(captioning, loaded.model))
             factories += [partial(describing, loaded.model)] if segmenter else []
         elif role == "vqa":
-            loaded = load_answerer(name, device, precision)
+            loaded = load_answerer(name, device, precisions.get(role, precision))
             factories.append(partial(answering, loaded.model))
         else:
             continue

@@ -30,6 +30,7 @@ def test_a_private_ray_stays_on_loopback_and_outlives_a_killed_worker(runs, capt
     with runs.start_and_hold(captioner) as driver:
         assert_only_loopback([driver.process, *driver.descendants()])
         [raylet] = [each for each in driver.descendants() if each.name() == "raylet"]
+        assert raylet.nice() >= max(10, os.nice(0))
         settings = raylet.environ()
         assert (
             settings["RAY_USAGE_STATS_ENABLED"]

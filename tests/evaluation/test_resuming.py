@@ -17,6 +17,7 @@ from lookhere.stored_files import check_unchanged
 from lookhere_eval.jobs.annotate import Annotator
 from lookhere_eval.jobs.resuming import BEFORE_IT_EXISTED
 from lookhere_eval.jobs.settings import Settings
+from lookhere_services.hardware import Hardware
 from tests.support.data import read_jsonl
 from tests.support.needs import ROOT
 
@@ -113,3 +114,19 @@ def test_only_a_models_own_name_and_device_may_change(tmp_path, key):
     before, now = ({"settings": {"adapter": {key: value}}} for value in "ab")
     with pytest.raises(InvalidInput, match=f"settings.adapter.{key} was"):
         check_unchanged(tmp_path, before, now, ["settings"])
+
+
+@pytest.mark.parametrize("command", ["annotate", "evaluate"])
+def test_a_job_resumes_in_the_precision_that_it_recorded(cli, tiny, dataset, tmp_path, command):
+    out = tmp_path / "out.jsonl" if command == "annotate" else tmp_path / "run"
+    words = command, dataset, "--out", out, "--limit", 2, "--workers", 0, "--device", "cpu"
+    words += "--model", tiny["captioner"]
+    if command == "evaluate":
+        words += "--vqa-model", tiny["vqa"], "--brief", "--crops", 0
+    other = "fp32" if Hardware.choose("cpu").precision == "bf16" else "bf16"
+    assert cli(*words, "--precision", other)[0] == 0
+    halved(lines := out if command == "annotate" else out / "records.jsonl")
+    code, _, said = cli(*words, "--precision", "int8")
+    assert (code, "precision" in said) == (2, True)
+    assert cli(*words)[0] == 0
+    assert {line["image_id"] for line in read_jsonl(lines)} == {1, 2}

@@ -28,6 +28,7 @@ def hosted(
     max_queue=64,
     adapter=None,
     segmenter=None,
+    device="cpu",
     **cache,
 ):
     from lookhere_services.registry import load_servicers
@@ -37,7 +38,7 @@ def hosted(
     given = {"captioner": captioner, "vqa": vqa, "segmenter": segmenter}
     models = {role: str(model) for role, model in given.items() if model}
     options = CacheOptions(**{name.removeprefix("cache_"): value for name, value in cache.items()})
-    servicers = load_servicers(models, "cpu", precision, options, max_queue, adapter)
+    servicers = load_servicers(models, device, precision, options, max_queue, adapter)
     with serving_in_background(servicers, token) as address:
         yield address
 

@@ -20,9 +20,11 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from lookhere.errors import InvalidInput, LookhereError, Unavailable
 
@@ -31,6 +33,7 @@ _CLUSTER_SWITCH = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 _TOKEN = secrets.token_hex(32)
 # Ray's socket paths add some 70 bytes to its folder, and may not pass 107.
 _MAX_FOLDER_LENGTH = 35
+_NICENESS = 10
 _PRIVATE_NODE: dict[str, Any] = {
     "address": "local",
     "include_dashboard": False,
@@ -79,8 +82,20 @@ def _private() -> Iterator[None]:
         parent = "/tmp"
     with tempfile.TemporaryDirectory(prefix="lh-", dir=parent, ignore_cleanup_errors=True) as home:
         variables = private_environment(Path(home))
+        others = psutil.Process().children(recursive=True)
         with _environment(variables), _connection(**_PRIVATE_NODE):
+            for process in set(psutil.Process().children(recursive=True)) - set(others):
+                _give_way(process)
             yield
+
+
+def _give_way(process: psutil.Process) -> None:
+    """Ray's daemons wake often, and a model's threads all wait for one that loses its core."""
+    with suppress(psutil.Error, OSError):
+        # Linux keeps a priority for each thread.
+        tasks = [each.id for each in process.threads()] if psutil.LINUX else [process.pid]
+        for task in tasks:
+            os.setpriority(os.PRIO_PROCESS, task, max(process.nice(), _NICENESS))
 
 
 @contextmanager

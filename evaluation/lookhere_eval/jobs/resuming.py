@@ -80,6 +80,15 @@ def earlier_manifest(job: str, lines: Path, path: Path, newest_version: int) -> 
     return stored | {"settings": settings}
 
 
+def recorded_precisions(manifest: Path) -> dict[str, str]:
+    """By role. A missing or damaged manifest has none; `earlier_manifest` says what is wrong."""
+    try:
+        models = json.loads(manifest.read_bytes())["models"]
+        return {role: str(model["precision"]) for role, model in models.items()}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
 def recorded_group(kind: type[Group], recorded: Mapping[str, Any]) -> Group:
     """Options that only a later release knows are left for `claim` to refuse."""
     return kind(

@@ -36,7 +36,7 @@ class _Product:
         pairs = weight[:, :-1:2] + weight[:, 1::2]
         scales = torch.maximum(_peaks(weight, 1), _peaks(pairs, 1)) / 127
         rounded = (weight / scales).round_()
-        packed = torch.ops.onednn.qlinear_prepack(rounded.to(torch.int8), [rows, weight.shape[1]])
+        packed = torch.ops.onednn.qlinear_prepack(_as(rounded, "int8"), [rows, weight.shape[1]])
         scales = scales[:, 0] * step
         # Told of the inputs' zero, oneDNN would sum the weights again in every call.
         offsets = bias - _ZERO * rounded.sum(1) * scales
@@ -44,8 +44,7 @@ class _Product:
 
     def __call__(self, levels: Tensor, gelu: bool = False) -> Tensor:
         """`levels` are from 0 to under 256, and are rounded down."""
-        # NumPy's conversion is vectorised, and ten times as fast as torch's.
-        inputs = torch.from_numpy(levels.numpy().astype("uint8")).reshape(-1, levels.shape[-1])
+        inputs = _as(levels, "uint8").reshape(-1, levels.shape[-1])
         after: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
         result: Tensor = torch.ops.onednn.qlinear_pointwise(
             inputs, 1.0, 0, *self._weights, 1.0, 0, torch.float32, *after
@@ -96,6 +95,11 @@ class NormedInt8Linear:
 
     def then_gelu(self, x: Tensor) -> Tensor:
         return self(x, gelu=True)
+
+
+def _as(values: Tensor, kind: str) -> Tensor:
+    """NumPy's conversion is vectorised, and ten times as fast as torch's."""
+    return torch.from_numpy(values.numpy().astype(kind))
 
 
 def _peaks(values: Tensor, axis: int) -> Tensor:

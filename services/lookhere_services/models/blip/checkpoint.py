@@ -48,17 +48,18 @@ class Checkpoint:
     def __contains__(self, key: str) -> bool:
         return key in self._files
 
-    def tensor(self, key: str) -> Tensor:
+    def tensor(self, key: str, copy: bool = True) -> Tensor:
+        """Without `copy` it may be a view of the file, which then stays mapped."""
         if key not in self._files:
             raise InvalidInput("model", f"{self.name} lacks the tensor {key}")
-        # Opened per tensor and copied, so the mapped file never counts towards our memory.
         with safe_open(self._files[key], "pt") as file:
             stored: Tensor = file.get_tensor(key)
-            return stored.to(self.hardware.device, self.hardware.dtype, copy=True)
+            return stored.to(self.hardware.device, self.hardware.dtype, copy=copy)
 
     def linear(self, *prefixes: str, rows: int | None) -> Dense:
         """One layer. Several prefixes are fused, their outputs side by side."""
-        return self.dense(prefixes[0], *self.fused(*prefixes), rows)
+        is_rounded = self._is_int8 and rows is not None
+        return self.dense(prefixes[0], *self.fused(*prefixes, copy=not is_rounded), rows)
 
     def dense(self, name: str, weight: Tensor, bias: Tensor, rows: int | None) -> Dense:
         """`rows` is as in `Linear`. In int8, it has a scale for each token."""
@@ -69,7 +70,7 @@ class Checkpoint:
     def normed_linear(self, norm: Norm, prefix: str, rows: int) -> Dense:
         """A layer with the norm before it, which steadies its inputs enough for a fixed scale."""
         if spread := self._spreads.get(prefix):
-            return NormedInt8Linear(norm, *self.fused(prefix), rows, spread)
+            return NormedInt8Linear(norm, *self.fused(prefix, copy=False), rows, spread)
         return AfterNorm(norm, self.linear(prefix, rows=rows))
 
     def norm(self, prefix: str, epsilon: float) -> Norm:
@@ -87,8 +88,9 @@ class Checkpoint:
         tokenizer.encode_special_tokens = True  # a user's "[SEP]" is text, not a control token
         return tokenizer
 
-    def fused(self, *prefixes: str) -> tuple[Tensor, Tensor]:
-        weights = [self.tensor(f"{prefix}.weight").flatten(1) for prefix in prefixes]
+    def fused(self, *prefixes: str, copy: bool = True) -> tuple[Tensor, Tensor]:
+        copy &= len(prefixes) == 1  # joining copies them anyway
+        weights = [self.tensor(f"{prefix}.weight", copy).flatten(1) for prefix in prefixes]
         weight = torch.cat(weights) if len(weights) > 1 else weights[0]
         return weight, torch.cat([self.tensor(f"{prefix}.bias") for prefix in prefixes])
 
