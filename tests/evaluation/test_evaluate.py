@@ -115,6 +115,7 @@ def test_each_exported_figure_has_its_own_key_and_names_the_models(run):
     assert len({(r["table"], r["row"], r["column"]) for r in rows}) == len(rows)
     assert not any(r["row"].startswith("...") for r in rows)
     assert not any(r["low"] for r in rows if r["of"] == "1")
+    assert not any(r["low"] == r["high"] != "" for r in rows)
     assert {r["n"] for r in rows if "WER" in r["column"]} == {""}
     models = json.loads((run / "manifest.json").read_text())["models"]
     assert rows[0]["captioner"] == "{name}@{revision}".format(**models["captioner"])
@@ -131,6 +132,7 @@ def test_the_report_opens_with_its_result_and_fits_a_phone(run):
         expect(page.locator("h1 + p")).to_contain_text(f"in {figure['n']} of {figure['of']} cases")
         expect(page.locator("dt").first).to_have_text("Steered")
         assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
+        expect(page.locator("figure .overlay + .box").first).to_be_visible()
         expect(page.locator(".more").first).to_be_visible()
         table = page.locator(".scroll").first
         expect(table.locator("thead th").nth(1)).to_have_text("Steered")

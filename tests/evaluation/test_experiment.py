@@ -1,6 +1,7 @@
 """What the default experiment asks of a captioner that names, and what it makes of the replies."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -59,7 +60,12 @@ def test_a_brief_run_with_zoom_and_pairs(job, later, tmp_path):
 
 def test_the_report_mentions_only_what_ran(job, address, tmp_path):
     job("evaluate", DATA, tmp_path, address, "--brief", "--crops", 0)
-    assert "crop" not in (tmp_path / "tables.md").read_text().lower()
+    page = re.sub(
+        r'"data:[^"]*"|<pre>.*</pre>', "", (tmp_path / "report.html").read_text(), flags=re.S
+    )
+    for text in (page, (tmp_path / "tables.md").read_text()):
+        assert "crop" not in text.lower()
+        assert "(pub.)" not in text
 
 
 def test_labels_are_the_data_sets_class_names(job, address, tmp_path):

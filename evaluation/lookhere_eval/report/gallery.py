@@ -28,6 +28,7 @@ class Panel:
     file: str
     label: str
     photo: str
+    boxes: list[list[float]]  # x, y, width and height, in percent of the photo
     overlay: str
     words: list[tuple[str, str]]  # each with its own overlay
     unforced: str
@@ -73,12 +74,15 @@ def _panel(
     records: ImageRecords, photo: Image.Image, label: str, caption: Record, boxes: list[Box]
 ) -> Panel:
     frame = records.image["width"], records.image["height"]
-    drawn = picture(photo, None, boxes, frame=frame, side=_SIDE)
     said, maps = unpack_attention(caption["attention"])
     return Panel(
         records.image["file"],
         label,
-        data_url("image/jpeg", encode_jpeg(drawn)),
+        data_url("image/jpeg", encode_jpeg(picture(photo, frame=frame, side=_SIDE))),
+        [
+            np.round(100 * np.divide(box.clipped(frame).xywh, frame * 2), 2).tolist()
+            for box in boxes
+        ],
         _overlay(maps.sum(0)),
         [(word, _overlay(cells)) for word, cells in zip(said, maps, strict=False)],
         records.text(UNFORCED) or "",

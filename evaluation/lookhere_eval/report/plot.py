@@ -12,6 +12,7 @@ _PRICES = {
     "chair_objects": "Named objects that are absent (%)",
     "repeats": "Captions that repeat a word (%)",
 }
+_LABEL_GAP = 6.0  # points of coverage
 _MARKERS = "osD^vP<>"
 
 
@@ -58,11 +59,12 @@ def coverage_plots(by_threshold: Mapping[str, Any]) -> list[Plot]:
     low, high = zip(*ends, strict=True)
     axes.fill_between(kept, low, high, color=COLOURS[0], alpha=0.2, linewidth=0)
     axes.plot(kept, right, "o-", color=COLOURS[0])
-    # Of thresholds that keep the same boxes, the highest.
-    for place, threshold in dict(
-        zip(zip(kept, right, strict=True), precision, strict=True)
-    ).items():
-        axes.annotate(threshold, place, xytext=(3, 6), textcoords="offset points", fontsize=8)
+    # Of thresholds that keep nearly the same boxes, only the highest is labelled.
+    labelled = -_LABEL_GAP
+    for x, y, threshold in reversed(list(zip(kept, right, precision, strict=True))):
+        if x - labelled >= _LABEL_GAP:
+            axes.annotate(threshold, (x, y), xytext=(3, 6), textcoords="offset points", fontsize=9)
+            labelled = x
     axes.set_xlabel("Coverage: boxes that sure, or surer (%)")
     axes.set_ylabel("Precision: right among those (%)")
     axes.set(xlim=(0, 108), ylim=(max(min(low) - 10, 0), 104))

@@ -31,6 +31,7 @@ for (const figure of document.querySelectorAll("figure")) {
 const widths = new ResizeObserver((entries) => {
   for (const { target } of entries) {
     target.previousElementSibling.hidden = target.scrollWidth <= target.clientWidth;
+    target.style.setProperty("--first-column", `${target.querySelector("th").offsetWidth}px`);
   }
 });
 for (const table of document.querySelectorAll(".scroll")) widths.observe(table);

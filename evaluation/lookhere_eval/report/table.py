@@ -109,7 +109,8 @@ def cell(figure: Figure, published: float | None = None, signed: bool = False) -
     theirs = "" if published is None else f"{published:.2f}"
     if figure.get("value") is None:
         return Cell("-", published=theirs)
-    if figure["of"] < 2:  # resampling one case would claim certainty
+    # Resampling one case, or cases that all agree, would claim certainty.
+    if figure["of"] < 2 or len(set(figure.get("interval") or ())) == 1:
         figure = {**figure, "interval": None}
     style = f"{'+' if signed else ''}.{_DIGITS[figure['unit']]}f"
     interval = " to ".join(format(end, style) for end in figure.get("interval") or ())

@@ -19,11 +19,14 @@ from lookhere_eval.report.gallery import data_url, gallery
 from lookhere_eval.report.table import Table, as_csv
 from lookhere_eval.scoring.run import ScoredRun, score
 
-_CAVEATS = (
-    "Brackets hold 95% intervals, by bootstrap over images, and counts. Published figures (pub.) "
-    "are the study's, with its own models on all of COCO val2014. BLIP was trained on COCO and VQA "
-    "and has probably seen these images and questions if they come from there, as the study's VQA "
-    "model had."
+_BRACKETS = "Brackets hold 95% intervals, by bootstrap over images, and counts."
+_PUBLISHED = (
+    "Published figures (pub.) are the study's, with its own models on all of COCO val2014, which "
+    "its VQA model had seen."
+)
+_SEEN = (
+    "BLIP was trained on COCO and VQA, and has probably seen these images and questions if they "
+    "come from there."
 )
 
 # Each is explained if a table has a column of that name.
@@ -55,9 +58,15 @@ class Report:
             f"{counts['error']} errors"
         )
 
+    @property
+    def caveats(self) -> str:
+        cells = (each for table in self.tables for row in table.rows for each in row)
+        published = [_PUBLISHED] if any(each.published for each in cells) else []
+        return " ".join([_BRACKETS, *published, _SEEN])
+
     def text(self, details: bool = False) -> str:
         printed = [table.markdown() for table in self.tables if details or not table.detail]
-        return "\n".join([f"{self.summary}.\n\n{self.headline}\n\n{_CAVEATS}\n", *printed])
+        return "\n".join([f"{self.summary}.\n\n{self.headline}\n\n{self.caveats}\n", *printed])
 
 
 def write_report(folder: Path, compare_with: Path | None = None) -> Report:
@@ -94,7 +103,6 @@ def write_report(folder: Path, compare_with: Path | None = None) -> Report:
     page = templates.get_template("report.html.jinja").render(
         report=report,
         manifest=scored.manifest,
-        caveats=_CAVEATS,
         gallery=gallery(scored.examples, scored.manifest),
         downloads=downloads,
         script=script,
