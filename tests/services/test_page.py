@@ -1,132 +1,457 @@
-"""The page, in a real browser."""
+"""The page, in a real browser, against real servers."""
 
+import signal
+from contextlib import ExitStack
+
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from benchmarks.processes import served
-from lookhere import Box, Mask, Target
-from tests.support.browser import opened, screenshot
+from benchmarks.processes import free_port, served
+from lookhere import Box, Mask, Point, Target, load_image
+from lookhere.render import COLOURS, heat
+from tests.support.browser import launched, page_in, screenshot
 from tests.support.data import blocks, png, saved
+from tests.support.page import (
+    BLACK,
+    BLUE,
+    GREY,
+    PHONE,
+    RED,
+    WORDY,
+    Held,
+    ask,
+    button,
+    choose,
+    click,
+    download,
+    drag,
+    on_photo,
+    open_scene,
+    results,
+    scene,
+    settle,
+    touch,
+    uncovered,
+)
+from tests.support.processes import hosted
+from tests.support.segmenter import SEGMENTER
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = '<img src=x onerror="alert(1)">'
 
 
 @pytest.fixture(scope="module")
+def browser():
+    with launched() as browser:
+        yield browser
+
+
+@pytest.fixture(scope="module")
 def url(address):
-    with served("web", "--captioner", address, "--vqa", address, "--token", "open-sesame") as web:
+    with (
+        hosted(captioner=WORDY, segmenter=SEGMENTER) as at,
+        served("web", "--captioner", at, "--vqa", address) as web,
+    ):
         yield f"http://{web.address}/"
 
 
-def choose(page, data, name="photo.png"):
-    page.set_input_files("#file", {"name": name, "mimeType": "image/png", "buffer": data})
+@pytest.fixture
+def page(browser, url):
+    with page_in(browser, url) as page:
+        yield page
 
 
-def start(page, name="photo.png"):
-    expect(page.get_by_role("alert")).to_contain_text("needs its token")
-    page.keyboard.type("open-sesame\n")
-    choose(page, png(), name)
-    expect(page.locator("#unforced .word").first).to_be_visible()
+@pytest.fixture
+def phone(browser, url):
+    with page_in(browser, url, **PHONE) as page:
+        yield page
 
 
-def steered_by(page, action):
-    """The target that an action sends, once its caption is shown."""
+def names(page):
+    return page.locator(".region .name")
+
+
+def captions(page):
+    return page.locator(".region .caption")
+
+
+def tab(page, name):
+    page.get_by_role("tab", name=name).click()
+
+
+def tool(page, name):
+    page.get_by_role("radio", name=name, exact=True).check()
+
+
+def pixels(region):
+    return Mask(*region["mask"]["size"], region["mask"]["counts"]).to_array()
+
+
+def rgb(colour):
+    return "rgb({}, {}, {})".format(*bytes.fromhex(colour[1:]))
+
+
+def test_a_sample_opens_and_one_button_describes_everything(page):
+    button(page, "A cup of coffee").click()
+    expect(page.locator(".overall .caption")).to_contain_text("something")
+    open_scene(page)
+    with page.expect_response("**/v1/describe") as exchange:
+        button(page, "Describe everything").click()
+    found = exchange.value.json()["regions"]
+    assert {"red", "blue", "black"} <= {each["caption"]["name"] for each in found}
+    expect(names(page)).to_have_text([each["caption"]["name"] for each in found])
+    expect(page.locator("#region-1-select")).to_be_focused()
+    screenshot(page, "described")
+    kept = results(page)["regions"]
+    assert [each["bbox"] for each in kept] == [
+        pytest.approx(Box(**each["box"]).xywh) for each in found
+    ]
+    assert [each["mask"]["counts"] for each in kept] == [each["mask"]["runs"] for each in found]
+
+    # A click on a listed thing selects it, and describing again brings back only what was removed.
+    click(page, BLUE)
+    expect(page.locator(".selected .name")).to_have_text("blue")
+    button(page.locator(".selected"), "Remove").click()
+    button(page, "Describe everything").click()
+    expect(names(page).last).to_have_text("blue")
+    expect(names(page)).to_have_count(len(found))
+
+    picture = np.asarray(load_image(download(page, "Picture")))
+    assert picture.shape[0] > 900
+    assert (picture[:900] == list(bytes.fromhex(COLOURS[len(found)][1:]))).all(-1).sum() > 1000
+
+
+def test_regions_stay_side_by_side_and_can_be_changed_removed_and_undone(page):
+    open_scene(page)
+    drag(page, (0.4, 0.45), (0.1, 0.1))
+    click(page, BLUE)
+    click(page, GREY)
+    expect(names(page)).to_have_text(["red", "blue", "grey?"])
+    expect(page.locator(".region .sureness")).to_have_text(["90% sure", "90% sure", "unsure, 30%"])
+    expect(page.locator("#region-3-outline path").last).not_to_have_css("stroke-dasharray", "none")
+    expect(page.locator("#spoken")).to_contain_text("Region 3: grey, 30% sure")
+    expect(page.locator(".chip")).to_have_text(["mauve 7%"])  # and none at 0%
+    box, outlined, _ = results(page)["regions"]
+    assert box["bbox"] == pytest.approx((16, 12, 48, 42), abs=1)
+    assert outlined["bbox"] == pytest.approx((85, 12, 55, 45), abs=1)
+
+    button(page, "mauve").click()
+    expect(captions(page).last).to_have_text("a mauve")
+    page.click("#region-2-select")
+    button(page, "Rename").click()
+    page.keyboard.type("owl\n")
+    expect(captions(page)).to_have_text(["something red", "an owl", "a mauve"])
+    button(page.locator("#region-2"), "Remove").click()
+    expect(page.locator(".region .badge")).to_have_text(["1", "3"])
+    expect(page.locator("#region-3 .badge")).to_have_css("background-color", rgb(COLOURS[2]))
+    expect(page.locator("#region-3-select")).to_be_focused()
+    for _ in range(2):
+        button(page, "Undo").click()
+    expect(names(page)).to_have_text(["red", "blue", "mauve"])
+    page.keyboard.press("Control+Shift+Z")
+    expect(names(page)).to_have_text(["red", "owl", "mauve"])
+
+    page.click("#region-1-select")
+    drag(page, (0.4, 0.45), (0.3, 0.3))  # by its corner
+    assert results(page)["regions"][0]["bbox"] == pytest.approx((16, 12, 32, 24), abs=1)
+    button(page, "Reshape").click()
+    drag(page, (0.6, 0.65), (0.8, 0.85))
+    expect(names(page)).to_have_text(["black", "owl", "mauve"])
+    drag(page, (0.1, 0.95), (0.9, 0.95))  # however thin, a drag is a box
+    assert results(page)["regions"][3]["bbox"][2] == pytest.approx(128, abs=1)
+
+
+def test_painting_has_an_eraser_and_undo(page):
+    open_scene(page)
+    tool(page, "Paint")
+    drag(page, (0.1, 0.2), (0.4, 0.2))
+    drag(page, (0.1, 0.4), (0.4, 0.4))
+    tool(page, "Erase")
+    drag(page, (0.25, 0.1), (0.25, 0.25))
+    [region] = results(page)["regions"]
+    assert region["name"] == "red"
+    mask = pixels(region)
+    upper, lower = mask[int(0.2 * 384)], mask[int(0.4 * 384)]
+    assert (upper[60], upper[128], lower[52:204].all(), mask[200:].any()) == (1, 0, True, False)
+    button(page, "Undo").click()
+    assert pixels(results(page)["regions"][0])[int(0.2 * 384), 52:204].all()
+    button(page, "Remove all").click()
+    expect(names(page)).to_have_count(0)
+
+
+def test_policies_are_explained_and_compared_and_keep_their_strength(page):
+    open_scene(page)
+    drag(page, (0.1, 0.1), (0.4, 0.45))
+    tab(page, "Advanced")
+    said = [
+        f"something red {each}".strip() for each in ("", "limited-6", "additive-3", "unlimited")
+    ]
+    expect(page.locator(".policy .caption")).to_have_text(said)
+    assert all(page.locator(".policy .help").all_inner_texts())
+    page.get_by_role("slider", name="Weight of additive").press("ArrowRight")
+    for policy in ("additive", "limited", "additive"):
+        tool(page, policy)
+    page.get_by_role("textbox", name="Instruction").fill("briefly")
+    page.keyboard.press("Enter")
+    screenshot(page, "policies")
+    tab(page, "Regions")
+    expect(captions(page)).to_have_text(["something red additive-3.5 briefly"])
+    expect(names(page)).to_have_text(["red"])
+
+
+def test_small_regions_zoom_unless_told_not_to(page):
+    open_scene(page)
+    drag(page, (0.1, 0.1), (0.25, 0.3))
+    expect(page.locator("#region-1")).to_contain_text("zoomed in")
+    tab(page, "Advanced")
+    page.get_by_role("checkbox", name="Zoom").uncheck()
+    tab(page, "Regions")
+    expect(captions(page)).to_have_text(["something red"])
+    expect(page.locator("#region-1")).not_to_contain_text("zoomed in")
+
+
+def test_attention_lights_up_a_dark_thing_in_the_overlays_colours(page):
+    open_scene(page)
     with page.expect_response("**/v1/caption") as exchange:
-        action()
-    words = exchange.value.json()["results"][0]["caption"]["words"]
-    expect(page.locator("#steered .word")).to_have_text([each["word"] for each in words])
-    return exchange.value.request.post_data_json["targets"][0]
+        drag(page, (0.56, 0.6), (0.84, 0.9))
+    button(captions(page), "black").hover()
+    expect(page.locator("#legend")).to_contain_text("Attention for “black”")
+    shown = np.asarray(load_image(page.screenshot()))
+    dark, white = (
+        shown[int(y), int(x)] for x, y in (on_photo(page, *at) for at in (BLACK, (0.05, 0.95)))
+    )
+    assert dark[0] > 140 > white[0]
+    weights = exchange.value.json()["results"][0]["caption"]["words"][1]["attention"]["weights"]
+    drawn = page.locator("#heat").evaluate("""image => {
+        const context = new OffscreenCanvas(16, 16).getContext("2d");
+        context.drawImage(image, 0, 0);
+        return [...context.getImageData(0, 0, 16, 16).data];
+    }""")
+    assert drawn == pytest.approx(np.ravel(heat(np.reshape(weights, (16, 16)))).tolist(), abs=3)
 
 
-def drag(page, start, end):
-    stage = page.locator("#stage").bounding_box()
-    for (x, y), press in ((start, page.mouse.down), (end, page.mouse.up)):
-        page.mouse.move(stage["x"] + x * stage["width"], stage["y"] + y * stage["height"], steps=4)
-        press()
+def test_nothing_cancels_a_photo_that_is_loading(page, answerer):
+    open_scene(page)
+    loading = Held(page, "preview")
+    choose(page, saved(blocks(3), "TIFF"), "scan.tiff")
+    expect(page.locator("#status")).to_have_text("Opening scan.tiff…")
+    ask(page, "what is this")
+    tab(page, "Advanced")
+    tool(page, "unlimited")
+    loading.release()
+    found = results(page)
+    [expected], [other] = (answerer.answer(each, ["what is this"]) for each in (png(3), scene()))
+    assert found["file"] == "scan.tiff"
+    assert found["questions"][0]["answer"] == expected.text != other.text
 
 
-def pixels(page):
-    return page.evaluate("() => document.getElementById('stage').toDataURL()")
+def test_a_question_outlives_a_change_of_policy_or_level(page, answerer):
+    open_scene(page)
+    answering, captioning = Held(page, "answer"), Held(page, "caption")
+    ask(page, "what is this")
+    tab(page, "Advanced")
+    tool(page, "unlimited")
+    tab(page, "Questions")
+    answering.release()
+    [expected] = answerer.answer(scene(), ["what is this"])
+    expect(page.locator(".answer strong")).to_have_text(expected.text)
+    expect(page.locator(".level strong")).to_have_text(["word", "phrase", "question"])
+    assert all(page.locator(".level small").all_inner_texts())
+    captioning.wait()
+    with page.expect_request("**/v1/caption") as sent:
+        page.locator(".level input").first.check()
+    captioning.release()
+    [region] = sent.value.post_data_json["targets"][0]["regions"]
+    assert region["map"]["weights"] == pytest.approx(
+        expected.attention["word"].weights.ravel(), rel=1e-4
+    )
+    expect(page.locator(".question .caption")).to_contain_text("unlimited")
+    expect(page.locator("#legend")).to_contain_text("word level")
+
+    click(page, RED)
+    tab(page, "Questions")
+    expect(page.get_by_label("About")).to_contain_text("region 1, red")
+    page.get_by_label("About").select_option("region-1")
+    with page.expect_request("**/v1/answer") as sent:
+        ask(page, "what color")
+    assert list(sent.value.post_data_json["questions"][0]["regions"][0]) == ["mask"]
+    expect(page.locator(".answer")).to_have_count(2)
 
 
-@pytest.mark.slow
-def test_drawing_a_box_a_point_and_a_mask_gets_captions(url, captioner):
-    with opened(url) as page:
-        start(page)
-        box = steered_by(page, lambda: drag(page, (0.75, 0.5), (0.25, 0.1)))["regions"][0]["box"]
-        assert Box(**box).xywh == pytest.approx((40, 12, 80, 48), abs=1)
-        [expected] = captioner.caption(png(), [Target(Box(**box), return_attention=True)])
-        expect(page.locator("#steered .word")).to_have_text([w.word for w in expected.words])
-        plain = pixels(page)
-        page.locator("#steered .word").first.hover()
-        assert pixels(page) != plain
-        screenshot(page, "box")
-        assert (
-            steered_by(page, lambda: page.select_option("#policy", "additive"))["policy"]
-            == "additive-3"
-        )
-        assert (
-            steered_by(page, lambda: page.press("#strength", "ArrowRight"))["policy"]
-            == "additive-3.5"
-        )
-        page.get_by_label("Point", exact=True).check()
-        point = steered_by(page, lambda: drag(page, (0.5, 0.25), (0.5, 0.25)))["regions"][0][
-            "point"
-        ]
-        assert (point["x"], point["y"]) == pytest.approx((80, 30), abs=1)
-        page.get_by_label("Paint").check()
-        mask = steered_by(page, lambda: drag(page, (0.1, 0.8), (0.6, 0.8)))["regions"][0]["mask"]
-        painted = Mask(**mask).to_array()
-        assert painted[77, 10:57].all()
-        assert not painted[:70].any()
+def test_bad_input_gets_a_plain_sentence_and_loses_nothing(page, tmp_path):
+    alert, file = page.get_by_role("alert"), tmp_path / "cut.png"
+    file.write_bytes(png()[:200])
+    with page.expect_file_chooser() as chooser:
+        button(page, "Choose a photo").click()
+    chooser.value.set_files(file)
+    expect(alert).to_have_text("“cut.png” is damaged, and cannot be opened.")
+    assert page.input_value("#file") == ""  # or the browser would ignore the same file
+    file.write_bytes(scene())
+    page.set_input_files("#file", file)
+    expect(alert).to_be_empty()
+    click(page, RED)
+
+    with (huge := tmp_path / "huge.tiff").open("wb") as sparse:
+        sparse.truncate(70 * 2**20)
+    page.set_input_files("#file", huge)
+    expect(alert).to_have_text("“huge.tiff” is 70 MB, and the most that can be opened is 64 MB.")
+    choose(page, b"words", "notes.txt")
+    expect(alert).to_contain_text("“notes.txt” is not an image in a known format")
+    expect(page.locator("#file-name")).to_have_text("cut.png")
+    expect(names(page)).to_have_text(["red"])
+
+    ask(page, " ")
+    expect(alert).to_have_text("Type a question first.")
+    ask(page, "why " * 200)
+    expect(alert).to_have_text("That question is too long. Keep it to 500 characters.")
+    ask(page, "これは何ですか")
+    expect(page.locator(".answer")).not_to_contain_text("%")
+    expect(page.locator(".question")).to_contain_text("knows only English")
 
 
-@pytest.mark.slow
-def test_it_works_by_keyboard_at_phone_width_and_keeps_text_as_text(url):
-    with opened(url, viewport={"width": 360, "height": 740}) as page:
-        start(page, f"{HOSTILE}.png")
-        page.focus("#stage")
-        for key in ("Enter", "Shift+ArrowRight", "Shift+ArrowDown", "Shift+ArrowDown"):
+def test_it_works_by_keyboard_and_keeps_text_as_text(page):
+    def press(*keys):
+        for key in keys:
             page.keyboard.press(key)
-        box = steered_by(page, lambda: page.keyboard.press("Enter"))["regions"][0]["box"]
-        assert Box(**box).xywh == pytest.approx((80, 60, 16, 24))
-        page.keyboard.press("Tab")
-        asked = steered_by(page, lambda: page.keyboard.type(f"{HOSTILE}\n"))
-        expect(page.locator("#levels label")).to_have_text(["word", "phrase", "question"])
-        assert steered_by(page, lambda: page.get_by_label("word", exact=True).check()) != asked
-        expect(page.locator("#asked")).to_have_text(HOSTILE)
-        expect(page.locator("#file-name")).to_have_text(f"{HOSTILE}.png")
-        assert page.locator("img").count() == 0
-        assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
-        screenshot(page, "phone")
+
+    open_scene(page, f"{HOSTILE}.png")
+    page.focus("#photo")
+    press("Tab", "ArrowRight", "Shift+Tab")  # the box tool
+    press("Shift+ArrowUp", "Enter", *["Shift+ArrowLeft"] * 4, *["Shift+ArrowUp"] * 3, "Enter")
+    expect(names(page)).to_have_text(["red"])
+    press("Enter", "Shift+ArrowDown", "Shift+ArrowRight")
+    expect(page.locator(".draft")).to_have_count(1)
+    press("Escape")
+    expect(page.locator(".draft")).to_have_count(0)
+    page.focus("#region-1-select")
+    press("Tab", "ArrowRight")
+    expect(page.locator("#legend")).to_contain_text("“red”")
+    page.focus("#tab-regions")
+    press("ArrowLeft")
+    tool(page, "unlimited")
+    [region] = results(page)["regions"]
+    assert region["bbox"] == pytest.approx((16, 12, 64, 36))
+    assert region["caption"] == "something red unlimited"
+
+    ask(page, HOSTILE)
+    expect(page.locator(".asked")).to_have_text(HOSTILE)
+    expect(page.locator("#file-name")).to_have_text(f"{HOSTILE}.png")
+    expect(page.locator("img[src=x]")).to_have_count(0)
 
 
-@pytest.mark.slow
-def test_it_shows_progress_and_errors_and_recovers(url):
-    with opened(url) as page:
-        start(page)
-        choose(page, b"not a photo")
-        expect(page.get_by_role("alert")).to_contain_text("is not an image in a known format")
-        held = []
-        page.route("**/v1/preview", lambda route: held.append(route))
-        choose(page, saved(blocks(3), "TIFF"), "scan.tiff")
-        expect(page.locator("#busy")).to_be_visible()
-        expect(page.locator("#status")).to_have_text("Reading the photo…")
-        while not held:
-            page.wait_for_timeout(20)
-        held[0].continue_()
-        expect(page.locator("#file-name")).to_have_text("scan.tiff")
-        expect(page.locator("#busy")).to_be_hidden()
-        expect(page.locator("#error")).to_be_empty()
+def test_a_phone_shows_photo_progress_and_result_together(phone):
+    def all_in_sight(*selectors):
+        return all(uncovered(phone.locator(each)) for each in ("#photo", *selectors))
+
+    open_scene(phone)
+    for place in (RED, BLUE, GREY):
+        phone.touchscreen.tap(*on_photo(phone, *place))
+        settle(phone)
+    captioning = Held(phone, "caption")
+    phone.touchscreen.tap(*on_photo(phone, *BLACK))
+    captioning.wait()
+    assert all_in_sight("#status", "#region-4 .waiting")
+    captioning.release()
+    expect(names(phone).last).to_have_text("black")
+    assert all_in_sight("#region-4 .name", "#region-4 .caption")
+    button(captions(phone), "black").tap()
+    expect(phone.locator("#heat")).to_be_in_viewport(ratio=0.99)
+    screenshot(phone, "phone")
+    ask(phone, "what is this")
+    expect(phone.locator(".question .caption")).to_be_visible()
+    assert all_in_sight(".answer", ".question .caption")
+    for name in ("Regions", "Questions", "Advanced"):
+        tab(phone, name)
+        assert phone.evaluate("() => document.documentElement.scrollWidth") <= 390
 
 
-@pytest.mark.slow
-def test_it_shows_a_names_confidence(host, teachable, adapter, address):
-    at = host(captioner=teachable, adapter=adapter)
+def test_a_finger_draws_only_with_a_tool_chosen_for_it(phone):
+    open_scene(phone)
+    tool(phone, "Box")
+    touch(phone, ((0.1, 0.1), (0.4, 0.45)))
+    expect(names(phone)).to_have_text(["red"])
+    before = phone.evaluate("() => scrollY")
+    touch(phone, ((0.7, 0.1), (0.72, 0.8)) if before else ((0.7, 0.9), (0.72, 0.1)))
+    phone.wait_for_function("before => scrollY !== before", arg=before)
+    tool(phone, "Paint")
+    touch(phone, ((0.45, 0.5), (0.1, 0.5)), ((0.55, 0.5), (0.9, 0.5)))
+    phone.wait_for_function("() => visualViewport.scale > 1")
+    expect(names(phone)).to_have_text(["red"])
+    expect(phone.locator(".draft, .stroke")).to_have_count(0)
+
+
+def test_blip_behind_a_token_and_with_no_segmenter(browser, host, teachable, adapter, tiny, naming):
+    at = host(captioner=teachable, adapter=adapter, vqa=tiny["vqa"])
     with (
-        served("web", "--captioner", at, "--vqa", address) as web,
-        opened(f"http://{web.address}/") as page,
+        served("web", "--captioner", at, "--vqa", at, "--token", "open-sesame") as web,
+        page_in(browser, f"http://{web.address}/") as page,
     ):
-        page.set_input_files("#file", {"name": "a.png", "mimeType": "image/png", "buffer": png(1)})
-        expect(page.locator("#unforced")).not_to_be_empty()
-        page.click("#stage")
-        expect(page.locator("#steered")).to_contain_text("% sure)")
+        expect(page.get_by_label("This server needs its token")).to_be_focused()
+        choose(page, png(1))
+        page.get_by_label("token").fill("guess")
+        page.keyboard.press("Enter")
+        page.get_by_label("Try another").fill("open-sesame")
+        page.keyboard.press("Enter")
+        expect(page.locator("#no-segmenter")).to_contain_text("--describe")
+        drag(page, (0.05, 0.05), (0.5, 0.8))
+        click(page, (0.75, 0.55))
+        for number in (2, 1):
+            button(page, f"Tell region {number}").click()
+        box, point = results(page)["regions"]
+        regions = Point(*point["point"]), Box(*box["bbox"])
+        *alone, told = naming.caption(png(1), [*regions, Target(regions, in_order=True)])
+        assert [(e["name"], e["caption"]) for e in (point, box)] == [
+            (e.name, e.text) for e in alone
+        ]
+        expect(page.locator("#story .caption")).to_have_text(told.text)
+        marks = page.locator("#story mark")
+        expect(marks).to_have_text([told.text[each.start : each.end] for each in told.spans])
+        expect(marks.first).to_have_css("background-color", rgb(COLOURS[1]))
+        expect(marks.last).to_have_css("background-color", rgb(COLOURS[0]))
+
+
+def test_a_captioner_that_is_down_hangs_or_dies(browser, address):
+    def back_for(place):
+        # The web server notices a moment later that its captioner is back.
+        while not page.request.get(f"{page.url}health").ok:
+            page.wait_for_timeout(50)
+        button(place, "Try again").click()
+
+    port = free_port()
+    with (
+        served("web", "--captioner", f"127.0.0.1:{port}", "--vqa", address) as web,
+        page_in(browser, f"http://{web.address}/") as page,
+        ExitStack() as stack,
+    ):
+        expect(page.get_by_role("alert")).to_contain_text("is not answering")
+        choose(page)
+        expect(page.locator(".overall")).to_contain_text("The captioner is not answering.")
+        captioner = stack.enter_context(served("captioner", "--model", WORDY, "--port", port))
+        stack.callback(captioner.process.kill)
+        back_for(page.get_by_role("alert"))
+        expect(page.locator(".overall .caption")).to_have_text("something white")
+        expect(page.get_by_role("alert")).to_be_empty()
+
+        captioner.process.send_signal(signal.SIGSTOP)
+        click(page, RED)
+        expect(page.locator("#status")).to_have_text("Captioning…")
+        page.clock.set_fixed_time(page.evaluate("() => Date.now() / 1000 + 60"))
+        expect(page.locator("#status")).to_contain_text("the server may be busy or stuck")
+        button(page, "Stop").click()
+        expect(page.locator("#region-1")).to_contain_text("Stopped before it finished.")
+        captioner.process.send_signal(signal.SIGCONT)
+        back_for(page.locator("#region-1"))
+        expect(names(page)).to_have_text(["red"])
+
+        captioner.process.kill()
+        captioner.process.wait()
+        click(page, BLUE)
+        expect(page.locator("#region-2")).to_contain_text("The captioner is not answering.")
+        expect(page.locator("#spoken")).to_contain_text("The captioner is not answering.")
+        expect(captions(page)).to_have_text(["something red"])
+        web.process.terminate()
+        web.process.wait()
+        button(page, "Try again").click()
+        expect(page.locator("#region-2")).to_contain_text("The server cannot be reached.")

@@ -17,14 +17,22 @@ expect.set_options(timeout=60_000)  # the default of five seconds would be a tes
 
 
 @contextmanager
-def opened(url, **options):
-    """A page at `url`. It fails on a script error, a dialog, or a request to another place."""
-    program, problems = need_program("chromium"), []
+def launched():
+    program = need_program("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=program, args=_FLAGS, chromium_sandbox=os.geteuid() != 0
         )
-        page = browser.new_page(**options)
+        yield browser
+        browser.close()
+
+
+@contextmanager
+def page_in(browser, url, **options):
+    """A page at `url`. It fails on a script error, a dialog, or a request to another place."""
+    problems = []
+    with browser.new_context(**options) as context:
+        page = context.new_page()
         page.on("pageerror", problems.append)
         page.on("dialog", lambda dialog: (problems.append(dialog.message), dialog.dismiss()))
         page.on(
@@ -33,8 +41,13 @@ def opened(url, **options):
         page.on("request", lambda r: r.url.startswith((url, "data:")) or problems.append(r.url))
         page.goto(url)
         yield page
-        browser.close()
     assert problems == []
+
+
+@contextmanager
+def opened(url, **options):
+    with launched() as browser, page_in(browser, url, **options) as page:
+        yield page
 
 
 def screenshot(page, name):

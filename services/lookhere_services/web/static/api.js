@@ -1,71 +1,93 @@
 // Calls to the HTTP API. See /openapi.json.
 
-export class ApiError extends Error {
-  constructor({ reason, field, message }) {
-    super(field ? `${field}: ${message}` : message);
-    this.reason = reason;
+// `reason`, `field` and `message` are the API's; the page adds a few reasons of its own.
+export class Failure extends Error {
+  constructor({ reason, field = "", message = "" }) {
+    super(message);
+    Object.assign(this, { reason, field });
   }
 }
 
-export function setToken(token) {
-  sessionStorage.setItem("token", token.trim());
+const LISTS = { caption: "targets", answer: "questions", segment: "regions" };
+const imageKeys = new WeakMap(); // for each photo, by route: every service has its own cache
+
+export const takesList = (route) => route in LISTS;
+export const setToken = (token) => sessionStorage.setItem("token", token);
+export const hasToken = () => Boolean(sessionStorage.getItem("token"));
+
+// One request for all the items. Gives { value } or { error } for each.
+export async function send(route, photo, items, signal) {
+  if (route === "info") return [{ value: await call("v1/info", null, signal) }];
+  if (route === "samples") return [{ value: await call("samples.json", null, signal) }];
+  if (route === "preview") return [{ value: await preview(photo, items[0], signal) }];
+  if (route === "describe") return [{ value: await withImage(route, photo, items[0], signal) }];
+  if (route === "warm") return [{ value: await withImage("segment", photo, {}, signal) }];
+  // A zoom window is cut from the file, which a key cannot stand in for.
+  const needsFile = items.some((item) => item.zoom);
+  const reply = await withImage(route, photo, { [LISTS[route]]: items }, signal, !needsFile);
+  return reply.results.map((result) =>
+    result.error ? { error: new Failure(result.error) } : { value: result[route] ?? result },
+  );
 }
 
-export async function call(name, body, signal) {
-  const token = sessionStorage.getItem("token");
-  let response;
+async function preview(photo, { limit }, signal) {
+  photo.file ??= await sampleFile(photo.url, signal);
+  if (photo.file.size > limit) {
+    const [size, most] = [photo.file.size, limit].map((bytes) => Math.ceil(bytes / 2 ** 20));
+    const message = `is ${size} MB, and the most that can be opened is ${most} MB`;
+    throw new Failure({ reason: "LIMIT_EXCEEDED", field: "image", message });
+  }
+  const reply = await call("v1/preview", { data: await base64(photo.file) }, signal);
+  return { url: `data:image/jpeg;base64,${reply.jpeg}`, width: reply.width, height: reply.height };
+}
+
+async function sampleFile(url, signal) {
+  const response = await reach(url, { signal });
+  if (response.ok) return response.blob();
+  throw new Failure({ reason: "INVALID_INPUT", field: "image", message: "is not on the server" });
+}
+
+async function withImage(route, photo, body, signal, mayUseKey = false) {
+  const key = mayUseKey && imageKeys.get(photo)?.[route];
+  const image = key ? { key } : { data: await base64(photo.file) };
   try {
-    response = await fetch(`v1/${name}`, {
-      method: body ? "POST" : "GET",
-      headers: {
-        "Content-Type": "application/json",
-        ...(token && { Authorization: `Bearer ${token}` }),
-      },
-      body: body && JSON.stringify(body),
-      signal,
-    });
+    const reply = await call(`v1/${route}`, { ...body, image }, signal);
+    imageKeys.set(photo, { ...imageKeys.get(photo), [route]: reply.receipt.image_key });
+    return reply;
   } catch (error) {
-    if (signal?.aborted) throw error;
-    throw new ApiError({ reason: "UNAVAILABLE", message: "The server cannot be reached." });
+    if (key && error.reason === "IMAGE_NOT_CACHED") return withImage(route, photo, body, signal);
+    throw error;
   }
-  const content = await response.json().catch(() => null);
-  signal?.throwIfAborted();
-  if (response.ok && content) return content;
-  throw new ApiError(content?.error ?? { message: `The server answered ${response.status}.` });
 }
 
-// A photo's bytes are sent to each service once; after that its key stands in while it is cached.
-export class Photo {
-  #keys = {};
+async function call(path, body, signal) {
+  const headers = { "Content-Type": "application/json" };
+  if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem("token")}`;
+  const method = body ? "POST" : "GET";
+  const response = await reach(path, {
+    method,
+    headers,
+    signal,
+    body: body && JSON.stringify(body),
+  });
+  const content = await response.json().catch(() => null);
+  if (response.ok && content) return content;
+  throw new Failure(content?.error ?? { reason: response.status === 413 ? "REFUSED" : "OFFLINE" });
+}
 
-  constructor(base64) {
-    this.data = base64;
+async function reach(url, options) {
+  try {
+    return await fetch(url, options);
+  } catch {
+    throw new Failure({ reason: "OFFLINE" });
   }
+}
 
-  static async read(file) {
-    const url = await new Promise((resolve, reject) => {
-      const reader = new FileReader();
-      reader.onload = () => resolve(reader.result);
-      reader.onerror = () => reject(reader.error);
-      reader.readAsDataURL(file);
-    });
-    return new Photo(url.split(",")[1] ?? "");
-  }
-
-  // Gives each item's caption or answer, or throws the first item's error.
-  async send(name, body, signal) {
-    const key = this.#keys[name];
-    let reply;
-    try {
-      reply = await call(name, { ...body, image: key ? { key } : { data: this.data } }, signal);
-    } catch (error) {
-      if (!key || error.reason !== "IMAGE_NOT_CACHED") throw error;
-      delete this.#keys[name];
-      return this.send(name, body, signal);
-    }
-    this.#keys[name] = reply.receipt.image_key;
-    const failed = reply.results.find((result) => result.error);
-    if (failed) throw new ApiError(failed.error);
-    return reply.results.map((result) => result[name]);
-  }
+function base64(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(file.size ? reader.result.split(",").at(-1) : "");
+    reader.onerror = () => reject(new Failure({ reason: "UNREADABLE" }));
+    reader.readAsDataURL(file);
+  });
 }
