@@ -1,5 +1,6 @@
 """BLIP checkpoints with random weights: full size for a machine with no network, or tiny."""
 
+import re
 import string
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,8 @@ from typing import Any
 import torch
 import transformers
 from tokenizers import BertWordPieceTokenizer
+
+from benchmarks.workload import LABELS, QUESTIONS
 
 ARCHITECTURES: dict[str, Any] = {
     "captioner": transformers.BlipForConditionalGeneration,
@@ -30,7 +33,9 @@ def write_full_size(folder: Path, role: str) -> Path:
     vision = _stack(1024, 24, 16) if role == "captioner" else _stack(768, 12, 12)
     letters = string.ascii_lowercase
     filler = [f"q{a}{b}{c}{d}" for a in "ab" for b in letters for c in letters for d in letters]
-    return _write(folder, role, vision | {"image_size": 384}, _stack(768, 12, 12), filler, 30522)
+    # A name must be followed by a preposition, and a label should not be spelt letter by letter.
+    words = ["in", "on", "at", *re.findall("[a-z]+", " ".join(LABELS + QUESTIONS).lower()), *filler]
+    return _write(folder, role, vision | {"image_size": 384}, _stack(768, 12, 12), words, 30522)
 
 
 def write_tiny(folder: Path, role: str, words: Sequence[str], seed: int = 0) -> Path:

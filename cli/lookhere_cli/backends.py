@@ -64,7 +64,10 @@ def captioning(outlines: bool) -> list[str]:
 
 @contextmanager
 def addresses(
-    arguments: argparse.Namespace, *roles: str, manifest: Path | None = None
+    arguments: argparse.Namespace,
+    *roles: str,
+    manifest: Path | None = None,
+    one_image: bool = False,
 ) -> Iterator[dict[str, "Endpoint"]]:
     """A way to each role but the segmenter. `manifest` is that of a job that may have begun."""
     from lookhere.channels import Endpoint
@@ -83,13 +86,19 @@ def addresses(
 
     from lookhere_services.serving.server import serving_in_background
 
-    recorded = {}
+    precisions = {}
     if manifest and arguments.precision == "auto":
         from lookhere_eval.jobs.resuming import recorded_precisions
 
-        recorded = recorded_precisions(manifest)
+        precisions = recorded_precisions(manifest)
+    elif one_image:  # rounding the weights to int8 takes longer than it would save
+        from lookhere_services.hardware import Hardware
+
+        precisions = dict.fromkeys(
+            local, Hardware.choose(arguments.device, arguments.precision).precision
+        )
     # The command bounds its own load, so its private server need not refuse any.
-    servicers, token = servicers_for(arguments, local, 4096, recorded), secrets.token_hex()
+    servicers, token = servicers_for(arguments, local, 4096, precisions), secrets.token_hex()
     with serving_in_background(servicers, token) as address:
         yield given | dict.fromkeys(set(local) - {SEGMENTER}, Endpoint(address, token))
 
@@ -121,7 +130,7 @@ def client(arguments: argparse.Namespace, *roles: str) -> Iterator["Client"]:
     from lookhere import Client
 
     with (
-        addresses(arguments, *roles) as at,
+        addresses(arguments, *roles, one_image=True) as at,
         Client(at.get(CAPTIONER), at.get(VQA), no_store=arguments.no_store) as connected,
     ):
         yield connected

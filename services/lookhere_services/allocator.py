@@ -9,13 +9,13 @@ _OMP_PAUSE_SOFT = 1  # from omp.h
 _KERNELS_KEPT = 64
 
 
-def keep_few_kernels(device: str, precision: str) -> None:
+def keep_few_kernels(device: str) -> None:
     """Bound oneDNN's compiled kernels, for a process that is ours to tune. Call before loading.
 
     It compiles one for each layer shape and number of rows, and by default keeps 1,024: hundreds
-    of megabytes. Compiling again is cheap beside a step in fp32, where memory is shortest.
+    of megabytes. Compiling again is cheap beside a step.
     """
-    if device == "cpu" and precision != "bf16":
+    if device == "cpu":
         # A kernel lives while either cache holds it: oneDNN's, or that of torch's wrapper.
         for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
             os.environ.setdefault(name, str(_KERNELS_KEPT))

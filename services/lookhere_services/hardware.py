@@ -2,7 +2,7 @@
 
 import logging
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -20,10 +20,16 @@ class Hardware:
     device: torch.device
     precision: str
     steps: str = "general"  # how greedy rows are decoded: one of STEPS
+    prefers_int8: bool = False  # a checkpoint with measured scales then runs in it
 
     @property
     def dtype(self) -> torch.dtype:
         return _DTYPES[self.precision]
+
+    @property
+    def attention_dtype(self) -> torch.dtype:
+        """For attention to an image, which in fp32 takes as long as all the int8 layers."""
+        return torch.bfloat16 if self.precision == "int8" and _has_bf16(self.device) else self.dtype
 
     @property
     def is_gpu(self) -> bool:
@@ -50,6 +56,13 @@ class Hardware:
             # cuDNN plans anew for each shape, which takes longer than a decoding step.
             torch.backends.cuda.enable_cudnn_sdp(False)
         return cls(chosen, precision, _steps(chosen))
+
+    @classmethod
+    def for_serving(cls, device: str, precision: str) -> "Hardware":
+        """As `choose`, but `auto` may also mean int8. Against bf16 on AMX it was never timed."""
+        chosen = cls.choose(device, precision)
+        gains = not chosen.is_gpu and cpu_has("avx2") and not cpu_has("amx_tile")
+        return replace(chosen, prefers_int8=precision == "auto" and gains)
 
 
 def cpu_has(feature: str) -> bool:

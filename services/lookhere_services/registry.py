@@ -71,7 +71,7 @@ def load_captioner(
     `model` is a Hugging Face name, a folder, or `package.module:Class`. `adapter` is a folder
     from `lookhere train namer`.
     """
-    name, hardware = os.fspath(model or DEFAULT_CAPTIONER), Hardware.choose(device, precision)
+    name, hardware = os.fspath(model or DEFAULT_CAPTIONER), Hardware.for_serving(device, precision)
     if adapter:
         return LocalCaptioner(load_nameable(name, hardware, adapter))
     return LocalCaptioner(_builder(name, CAPTIONERS)(name, hardware))
@@ -81,7 +81,7 @@ def load_answerer(
     model: Location = None, device: str = "auto", precision: str = "auto"
 ) -> LocalAnswerer:
     """An `Answerer` in this process; see `load_captioner`."""
-    name, hardware = os.fspath(model or DEFAULT_ANSWERER), Hardware.choose(device, precision)
+    name, hardware = os.fspath(model or DEFAULT_ANSWERER), Hardware.for_serving(device, precision)
     return LocalAnswerer(_builder(name, ANSWERERS)(name, hardware))
 
 
@@ -122,17 +122,17 @@ def load_servicers(
     cache: CacheOptions,
     max_queue: int,
     adapter: Location = None,
-    recorded: Mapping[str, str] | None = None,
+    precisions: Mapping[str, str] | None = None,
 ) -> list[ServicerFactory]:
     """`models` maps "captioner", "vqa" and "segmenter" each to a model, or to None for the default.
 
-    Any may be left out. A segmenter is served by the captioner. `recorded` has the precisions,
-    by role, of a job that is to resume.
+    Any may be left out. A segmenter is served by the captioner. `precisions` overrides
+    `precision` by role, as for a job that is to resume.
     """
     if cache.redis_url:
         connect_redis(cache.redis_url)  # a malformed URL should fail before the slow part
     hardware = Hardware.choose(device, precision)
-    keep_few_kernels(hardware.device.type, hardware.precision)
+    keep_few_kernels(hardware.device.type)
 
     segmenter = load_segmenter(models["segmenter"], hardware) if "segmenter" in models else None
 
@@ -153,16 +153,16 @@ def load_servicers(
         return VqaServicer(Answering(model, batcher, cache), max_queue)
 
     # Resuming then refuses one that cannot be had here, and says why.
-    precisions = {role: each for role, each in (recorded or {}).items() if hardware.can_run(each)}
+    usable = {role: each for role, each in (precisions or {}).items() if hardware.can_run(each)}
     factories: list[ServicerFactory] = []
     for role, name in models.items():
         loaded: LocalCaptioner | LocalAnswerer
         if role == "captioner":
-            loaded = load_captioner(name, device, precisions.get(role, precision), adapter)
+            loaded = load_captioner(name, device, usable.get(role, precision), adapter)
             factories.append(partial(captioning, loaded.model))
             factories += [partial(describing, loaded.model)] if segmenter else []
         elif role == "vqa":
-            loaded = load_answerer(name, device, precisions.get(role, precision))
+            loaded = load_answerer(name, device, usable.get(role, precision))
             factories.append(partial(answering, loaded.model))
         else:
             continue

@@ -9,9 +9,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lookhere import Box
+from lookhere import Box, Decoding, Target
 from lookhere.datasets import DataFiles, load_dataset
-from lookhere_services import load_answerer, load_captioner
+from lookhere_services import hardware, load_answerer, load_captioner
 from lookhere_services.models.blip import scales
 from lookhere_services.models.int8 import Int8Linear, NormedInt8Linear, Spread
 from lookhere_services.models.layers import Norm
@@ -73,6 +73,41 @@ def test_measured_scales_are_used_and_key_the_cache(tiny, dataset, tmp_path, mon
         assert 0.97 < torch.cosine_similarity(features, truth).mean() < 1
     asked = scaled.caption(png(), Box(0, 0, 50, 50)) if role == "captioner" else None
     assert (asked or scaled.answer(png(), "what is it"))[0].text
+
+
+def test_auto_serves_int8_only_with_scales_and_on_a_cpu_that_gains(
+    tiny, dataset, tmp_path, monkeypatch, cli
+):
+    def chosen(*features, precision="auto"):
+        monkeypatch.setattr(hardware, "cpu_has", features.__contains__)
+        return load_captioner(tiny["captioner"], "cpu", precision).info().precision
+
+    monkeypatch.setattr(scales, "FOLDER", tmp_path)
+    assert chosen("avx2") == "fp32"
+    measure("captioner", str(tiny["captioner"]), load_dataset(DataFiles(dataset)).samples)
+    assert chosen() == "fp32"
+    assert chosen("avx2", "avx512_bf16", "amx_tile") == "bf16"
+    assert chosen("avx2", precision="fp32") == "fp32"
+    assert chosen("avx2", "avx512_bf16") == chosen("avx2") == "int8"
+    (photo := tmp_path / "photo.png").write_bytes(png())
+    code, _, said = cli("caption", photo, "--model", tiny["captioner"], "--device", "cpu")
+    assert (code, "fp32 on cpu" in said) == (0, True)
+
+
+@pytest.mark.parametrize("steps", ["general", "fixed"])
+def test_attention_is_in_bf16_only_where_the_cpu_has_it(tiny, monkeypatch, steps):
+    monkeypatch.setenv("LOOKHERE_STEPS", steps)
+    chances = []
+    for has_it, dtype in ((False, torch.float32), (True, torch.bfloat16)):
+        monkeypatch.setattr(hardware, "cpu_has", lambda _, has_it=has_it: has_it)
+        captioner = load_captioner(tiny["captioner"], "cpu", "int8")
+        assert captioner.model.stack.attention_dtype == dtype
+        short = Decoding(min_tokens=3, max_tokens=3)
+        targets = [Target(decoding=short), Target(Box(0, 0, 50, 50), decoding=short)]
+        chances.append([each.log_probability for each in captioner.caption(png(), targets)])
+        assert load_answerer(tiny["vqa"], "cpu", "int8").answer(png(), "what is it")[0].text
+    assert chances[1] == pytest.approx(chances[0], rel=0.1)
+    assert chances[1] != chances[0]
 
 
 @pytest.mark.weights

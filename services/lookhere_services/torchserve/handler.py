@@ -31,9 +31,8 @@ class Handler:
         self._role, self._message, self._serve, self._reply_to = ROLES[settings["role"]]
         gpu = context.system_properties.get("gpu_id")
         device = os.environ.get("LOOKHERE_DEVICE") or ("cpu" if gpu is None else f"cuda:{gpu}")
-        hardware = Hardware.choose(device, settings["precision"])
-        keep_few_kernels(hardware.device.type, hardware.precision)
-        chosen = settings["class"] or folder, device, hardware.precision
+        keep_few_kernels(Hardware.choose(device).device.type)
+        chosen = settings["class"] or folder, device, settings["precision"]
         adapter = folder if settings.get("adapter") else None
         is_captioner = self._role is Captioning
         loaded = load_captioner(*chosen, adapter) if is_captioner else load_answerer(*chosen)

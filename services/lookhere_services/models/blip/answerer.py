@@ -48,7 +48,7 @@ class _Asked(NamedTuple):
 class BlipAnswerer:
     def __init__(self, name: str, hardware: Hardware) -> None:
         checkpoint = Checkpoint(name, hardware)
-        config = checkpoint.config["text_config"]
+        hardware, config = checkpoint.hardware, checkpoint.config["text_config"]
         self.encoder = VisionEncoder(checkpoint)
         self._reader = TextStack(checkpoint, "text_encoder", self.encoder.side**2)
         self._writer = TextStack(checkpoint, "text_decoder.bert", source_tokens=64)
@@ -116,7 +116,7 @@ class _AnswerStepper:
 
     def __init__(self, stack: TextStack, head: WordHead, states: Tensor, is_word: Tensor) -> None:
         self._stack, self._head, self._is_word = stack, head, is_word
-        self._layers = stack.project(states)
+        self._layers = stack.project(states, states.dtype)
         self._cache = stack.new_cache(len(states), _MAX_TOKENS)
         self._questions = torch.arange(len(states), device=states.device)
 

@@ -53,7 +53,7 @@ class BlipCaptioner:
         differentiable: bool = False,
     ) -> None:
         checkpoint = Checkpoint(name, hardware)
-        config = checkpoint.config["text_config"]
+        hardware, config = checkpoint.hardware, checkpoint.config["text_config"]
         self.encoder = VisionEncoder(checkpoint)
         self.grid = self.encoder.grid
         cells = self.encoder.side**2

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,6 @@ class Checkpoint:
 
     def __init__(self, name: str, hardware: Hardware) -> None:
         self.name = name
-        self.hardware = hardware
         is_local = Path(name).expanduser().is_dir()
         self.folder = locate(name)
         self.config = self._json("config.json")
@@ -40,6 +40,9 @@ class Checkpoint:
         parts += map(file_digest, files)
         self.digest = hashlib.sha256(" ".join(parts).encode()).hexdigest()
         self.commit = None if is_local else self.folder.name
+        if hardware.prefers_int8 and scales.path_of(self.digest).exists():
+            hardware = replace(hardware, precision="int8")
+        self.hardware = hardware
         self._is_int8 = hardware.precision == "int8"
         self._spreads, scales_digest = scales.load(self.digest) if self._is_int8 else ({}, "")
         # For the cache's key: all that shapes the features but the precision.

@@ -95,7 +95,7 @@ class ForcedAttention:
         if self._records:
             seen = applied.sum(0)
             self._applied = seen if self._applied is None else self._applied + seen
-        context = self._shared.context(layer, applied)
+        context = self._shared.context(layer, applied).to(queries.dtype)
         return self._adapter.read(layer, context) if self._adapter else context
 
     def applied(self) -> Tensor | None:

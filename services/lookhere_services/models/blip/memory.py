@@ -34,7 +34,7 @@ class ImageMemory:
     @cached_property
     def layers(self) -> list[Tensor]:
         """Each (2, heads, tokens, head width)."""
-        return self._stack.project(self.values)
+        return self._stack.project(self.values, self._stack.attention_dtype)
 
     @cached_property
     def sinks(self) -> Tensor:
@@ -89,7 +89,7 @@ class SharedAttention:
     def attend(self, layer: int, queries: Tensor) -> Tensor:
         """Unforced attention: (rows, tokens, heads, head width) to the same shape."""
         contexts = [
-            attention(part[None], pair[:1], pair[1:])[0]
+            attention(part[None].to(pair.dtype), pair[:1], pair[1:])[0]
             for part, pair in self._by_image(layer, queries.permute(2, 0, 1, 3))
         ]
         return _joined(contexts, queries.shape[1]).permute(1, 2, 0, 3)
@@ -97,7 +97,7 @@ class SharedAttention:
     def scores(self, layer: int, queries: Tensor) -> Tensor:
         """Float32 attention logits, (heads, rows, tokens, image tokens)."""
         scaled = queries.permute(2, 0, 1, 3) * queries.shape[-1] ** -0.5
-        scores = [part @ pair[0].mT for part, pair in self._by_image(layer, scaled)]
+        scores = [part.to(pair.dtype) @ pair[0].mT for part, pair in self._by_image(layer, scaled)]
         return _joined(scores, queries.shape[1]).float()
 
     def context(self, layer: int, weights: Tensor) -> Tensor:
@@ -131,11 +131,10 @@ class StackedAttention(NamedTuple):
         return self._product(scaled, self.layers[layer, 0].mT).float()
 
     def context(self, layer: int, weights: Tensor) -> Tensor:
-        values = self.layers[layer, 1]
-        return self._product(weights.to(values.dtype), values).permute(1, 2, 0, 3)
+        return self._product(weights, self.layers[layer, 1]).permute(1, 2, 0, 3)
 
     def _product(self, rows: Tensor, groups: Tensor) -> Tensor:
-        product = rows.reshape(*groups.shape[:2], -1, rows.shape[-1]) @ groups
+        product = rows.reshape(*groups.shape[:2], -1, rows.shape[-1]).to(groups.dtype) @ groups
         return product.view(*rows.shape[:-1], -1)
 
 

@@ -62,7 +62,7 @@ class ForcedStepper:
         index, cache = self._placed(torch.tensor([rows[at] for at in slots])), self._cache
         # Zeros, since even a masked value spoils the sum if it is not a number.
         room = bucket(cache.length + steps, least=32) - cache.length
-        store = F.pad(cache.store[:, index, :, :, : cache.length], (0, 0, 0, room))
+        store = F.pad(cache.stacked(index), (0, 0, 0, room))
         padding = (
             torch.zeros_like(index)[:, None] if cache.padding is None else cache.padding[index]
         )
@@ -87,7 +87,7 @@ class ForcedStepper:
 class _Tensors(NamedTuple):
     images: StackedAttention
     forces: Forces
-    store: Tensor  # these two are as in `SelfAttentionCache`
+    store: Tensor  # these two are as `SelfAttentionCache` gives them
     padding: Tensor
     opening: Tensor  # (1,): the tokens that the prefill read
 

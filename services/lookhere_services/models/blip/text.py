@@ -17,26 +17,32 @@ _TYPICAL_ROWS = 64
 
 
 class SelfAttentionCache:
-    """Keys and values of the tokens that each row has read so far."""
+    """Keys and values of the tokens that each row has read so far.
 
-    def __init__(self, store: Tensor) -> None:
-        self.store = store  # (layers, rows, 2, heads, capacity, head width)
+    One tensor for all layers would be too large for the allocator to reuse, and faulting in new
+    pages takes longer than a step.
+    """
+
+    def __init__(self, layers: list[Tensor]) -> None:
+        self._layers = layers  # each (capacity, rows, 2, heads, head width)
         self.length = 0
         self.padding: Tensor | None = None  # (rows, 1): how many of each row's tokens are padding
 
     def extend(self, layer: int, new: Tensor) -> Tensor:
-        end = self.length + new.shape[3]
-        self.store[layer, :, :, :, self.length : end] = new
-        return self.store[layer, :, :, :, :end]
+        """Takes and gives (rows, 2, heads, tokens, head width)."""
+        store = self._layers[layer][: self.length + new.shape[3]].movedim(0, 3)
+        store[:, :, :, self.length :] = new
+        return store
+
+    def stacked(self, rows: Tensor) -> Tensor:
+        """A copy, as (layers, rows, 2, heads, tokens, head width)."""
+        return torch.stack([each[: self.length, rows].movedim(0, 3) for each in self._layers])
 
     def keep(self, rows: Tensor) -> None:
         """Continue with these rows, in this order; a row may be named twice."""
-        filled = self.store[:, rows, :, :, : self.length]
-        if len(rows) <= self.store.shape[1]:
-            self.store = self.store[:, : len(rows)]
-        else:
-            self.store = self.store.new_empty(len(self.store), len(rows), *self.store.shape[2:])
-        self.store[:, :, :, :, : self.length] = filled
+        for at, old in enumerate(self._layers):
+            self._layers[at] = new = old.new_empty(len(old), len(rows), *old.shape[2:])
+            torch.index_select(old[: self.length], 1, rows, out=new[: self.length])
         if self.padding is not None:
             self.padding = self.padding[rows]
 
@@ -75,6 +81,7 @@ class TextStack:
         config = checkpoint.config["text_config"]
         epsilon = config.get("layer_norm_eps", 1e-12)
         self.runner = runner_for(checkpoint.hardware)
+        self.attention_dtype = checkpoint.hardware.attention_dtype
         self.heads: int = config.get("num_attention_heads", 8)
         self.words = checkpoint.tensor(f"{prefix}.embeddings.word_embeddings.weight")
         self.positions = checkpoint.tensor(f"{prefix}.embeddings.position_embeddings.weight")
@@ -84,7 +91,7 @@ class TextStack:
             for index in range(config.get("num_hidden_layers", 12))
         ]
 
-    def project(self, source: Tensor) -> list[Tensor]:
+    def project(self, source: Tensor, dtype: torch.dtype) -> list[Tensor]:
         """Each layer's cross-attention keys and values of (..., tokens, width).
 
         Each is (2, ..., heads, tokens, head width).
@@ -92,13 +99,14 @@ class TextStack:
         split = (
             layer.key_value(source).unflatten(-1, (2, self.heads, -1)) for layer in self.layers
         )
-        return [pair.movedim(-3, 0).transpose(-2, -3).contiguous() for pair in split]
+        pairs = (pair.movedim(-3, 0).transpose(-2, -3) for pair in split)
+        return [pair.new_empty(pair.shape, dtype=dtype).copy_(pair) for pair in pairs]
 
     def new_cache(self, rows: int, capacity: int) -> SelfAttentionCache:
-        shape = (len(self.layers), rows, 2, self.heads, capacity, self.words.shape[1] // self.heads)
+        shape = (capacity, rows, 2, self.heads, self.words.shape[1] // self.heads)
         # On a CPU, attention over a few tokens takes less than half as long in fp32 as in bf16.
         dtype = self.words.dtype if self.words.is_cuda else torch.float32
-        return SelfAttentionCache(self.words.new_empty(shape, dtype=dtype))
+        return SelfAttentionCache([self.words.new_empty(shape, dtype=dtype) for _ in self.layers])
 
     def encode(self, tokens: Tensor, is_word: Tensor, cross: CrossAttend) -> Tensor:
         """Read padded (rows, tokens) in both directions; `is_word` is false on the padding."""
@@ -186,7 +194,7 @@ class TextStack:
         layer = self.layers[index]
         x = layer.self_norm(layer.self_output(context.transpose(1, 2).flatten(2)).add_(x))
         seen = cross(index, layer.query(x).unflatten(-1, (self.heads, -1)))
-        x = layer.cross_norm(layer.cross_output(seen.flatten(2)).add_(x))
+        x = layer.cross_norm(layer.cross_output(seen.flatten(2).to(x.dtype)).add_(x))
         return layer.mlp_norm(layer.contract(layer.expand.then_gelu(x)).add_(x))
 
 

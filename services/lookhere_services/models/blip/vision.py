@@ -22,6 +22,7 @@ class _Block:
         config = checkpoint.config["vision_config"]
         epsilon = config.get("layer_norm_eps", 1e-5)
         self.heads = config.get("num_attention_heads", 12)
+        self.attention_dtype = checkpoint.hardware.attention_dtype
         first, second = (checkpoint.norm(f"{prefix}.layer_norm{n}", epsilon) for n in (1, 2))
         self.qkv = checkpoint.normed_linear(first, f"{prefix}.self_attn.qkv", tokens)
         self.output = checkpoint.linear(f"{prefix}.self_attn.projection", rows=tokens)
@@ -29,8 +30,8 @@ class _Block:
         self.contract = checkpoint.linear(f"{prefix}.mlp.fc2", rows=tokens)
 
     def __call__(self, x: Tensor) -> Tensor:
-        qkv = self.qkv(x).unflatten(-1, (3, self.heads, -1))
-        context = attention(*qkv.permute(2, 0, 3, 1, 4))
+        qkv = self.qkv(x).to(self.attention_dtype).unflatten(-1, (3, self.heads, -1))
+        context = attention(*qkv.permute(2, 0, 3, 1, 4)).to(x.dtype)
         x = self.output(context.transpose(1, 2).flatten(2)).add_(x)
         return self.contract(self.expand.then_gelu(x)).add_(x)
 
