@@ -12,7 +12,7 @@ ARG TORCH_INDEX=""
 RUN if [ -n "$TORCH_INDEX" ]; then \
       pip install -c constraints.txt --index-url "$TORCH_INDEX" torch torchvision; \
     fi
-RUN python requirements.py cluster describe train > requirements.txt \
+RUN python requirements.py cluster describe train transformers > requirements.txt \
     && pip install -c constraints.txt -r requirements.txt
 
 # Health checks call wget. Ray queries cloud metadata addresses unless it finds that file.

@@ -52,9 +52,13 @@ def with_article(phrase: str, name: str | None = None) -> str:
         return f"a pair of {phrase}"
     if noun in _MASSES:
         return f"some {phrase}"
+    return f"{article_for(phrase)} {phrase}"
+
+
+def article_for(phrase: str) -> str:
     start = phrase.lower()
     is_vowel = start[0] in "aeiou" and not start.startswith(("uni", "ute", "eu", "uri", "usb"))
-    return f"{'an' if is_vowel else 'a'} {phrase}"
+    return "an" if is_vowel else "a"
 
 
 def is_person(name: str) -> bool:

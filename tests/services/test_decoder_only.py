@@ -166,10 +166,33 @@ def test_a_forced_sentence_ends_before_it_repeats_itself(loaded, monkeypatch):
         monkeypatch.setattr(network, "read", lambda *_: chosen[[next(script)]])
         return loaded().caption(png(), [target])[0].text
 
-    assert said(Target(LEFT)) == "a dog on a bench"
+    assert said(Target([LEFT, RIGHT])) == "a dog on a bench"
+    assert said(Target(LEFT), "dog on a bench, a dog on a bench") == "a dog on a bench"
     assert said(Target()) == "a dog on a bench, a dog on a bench"
     assert said(Target(LEFT, steering=Steering(region_map="area"))) == said(Target())
     assert said(told("what", LEFT, 40)) == "a dog on a bench, a dog on a bench. a cat"
+
+
+def test_only_one_forced_thing_is_said_to_be_single(loaded):
+    model, image = loaded().model, loaded().model.encoder
+    features = Features(image.encode([image.prepare(png())])[0], SIZE)
+
+    def lead_in(*regions, decoding=SHORT, **options):
+        row = model.checker(features)(Target(regions, decoding=decoding, **options)).row
+        return image.chat.vocabulary.spoken("", "single")[-1] == row.prompt[-1]
+
+    assert lead_in(LEFT)
+    assert not lead_in()
+    assert not lead_in(LEFT, RIGHT)
+    assert not lead_in(LEFT, policy="additive-0")
+    assert not lead_in(LEFT, steering=Steering(region_map="thesis"))
+    assert not lead_in(LEFT, decoding=Decoding(prefix="two"))
+    target = Target(LEFT, decoding=replace(SHORT, candidates=2), return_attention=True)
+    [caption] = loaded().caption(png(), [target])
+    for each in (caption, *caption.alternatives):
+        article, noun = each.text.split()[:2]
+        assert article == ("an" if noun[0] in "aeiou" else "a")
+    assert "".join(each.word for each in caption.words) == "".join(caption.text.split())
 
 
 def test_its_limits_are_its_own(loaded):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from lookhere.english import with_article
+from lookhere.english import article_for, with_article
 from lookhere.errors import InvalidInput
 from lookhere.limits import LIMITS
 from lookhere.policies import FORCING_KINDS, Policy
@@ -21,6 +21,9 @@ from lookhere_services.models.decoder_only.network import Network
 
 # For a target with no instruction: what is asked, and how the reply is begun.
 INSTRUCTION, LEAD_IN = "Describe the image briefly.", "A close-up of"
+# Cells are large, so a thing's region takes in its neighbours, and the model says "a group of".
+ONE_THING_LEAD_IN = "A photo of a single"
+_ONE_THING_GAIN = 1.4  # on the image's share of attention
 _POLICY = Policy("unlimited")
 _STEERING = Steering(carry=0, damping=0)
 # In a longer text, words rightly come again, so there is no penalty. But a forced sentence that
@@ -34,6 +37,7 @@ class _Wanted:
     row: Row[Features]
     candidates: int
     is_instructed: bool
+    lacks_article: bool = False  # the lead-in has it
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +52,11 @@ class DecoderOnlyCaptioner:
         self.encoder = network = Network.shared(name, hardware)
         self._chat = chat = network.chat
         self._words = words = chat.vocabulary
-        self._prompt = chat.turn("model", INSTRUCTION) + chat.reply("model", LEAD_IN)
+        self._prompt, self._one_thing_prompt = (
+            chat.turn("model", INSTRUCTION) + chat.reply("model", lead_in)
+            for lead_in in (LEAD_IN, ONE_THING_LEAD_IN)
+        )
+        self._word_starts = words.mask(str.isalpha)
         self._stepper_for = partial(ForcedStepper, network)
         # By whether a row is instructed. If not, its caption is the reply's first sentence.
         self._decoders = {
@@ -71,7 +79,7 @@ class DecoderOnlyCaptioner:
 
     def checker(self, image: Features) -> Callable[[Target | Scoring], _Wanted | _Texts]:
         return lambda item: (
-            self._wanted(image, item) if isinstance(item, Target) else self._texts(image, item)
+            self._captioned(image, item) if isinstance(item, Target) else self._texts(image, item)
         )
 
     def run(self, batch: Sequence[_Wanted | _Texts]) -> list[Caption | tuple[TextScore, ...]]:
@@ -82,10 +90,26 @@ class DecoderOnlyCaptioner:
             parts = in_batches(self.encoder, [each.row for each in own])
             found = (ranked for rows in parts for ranked in decoder.captions(rows))
             for each, ranked in zip(own, found, strict=True):
-                results[each] = best_of(ranked, each.candidates)
+                whole = list(map(_with_article, ranked)) if each.lacks_article else ranked
+                results[each] = best_of(whole, each.candidates)
         scored = [each for each in batch if isinstance(each, _Texts)]
         results.update(zip(scored, self._scores(scored), strict=True))
         return [results[each] for each in batch]
+
+    def _captioned(self, image: Features, target: Target) -> _Wanted:
+        wanted = self._wanted(image, target)
+        row = wanted.row
+        is_own_sentence = row.doubt is not None and not row.prefix  # forced, and not dictated
+        if not (target.thing and is_own_sentence):
+            return wanted
+        row = replace(
+            row,
+            prompt=self.encoder.after_image + self._one_thing_prompt,
+            first=self._word_starts,  # not as in "single-engine"
+            damping=1 - _ONE_THING_GAIN * (1 - row.damping),
+            max_tokens=max(row.max_tokens - 1, 1),
+        )
+        return replace(wanted, row=row, lacks_article=True)
 
     def _wanted(self, image: Features, target: Target) -> _Wanted:
         prompt, decoding = self._prompt, target.decoding
@@ -125,3 +149,10 @@ class DecoderOnlyCaptioner:
             tuple(map(TextScore, each.texts, own, baselines[key]))
             for each, key, own in zip(batch, keys, found, strict=True)
         ]
+
+
+def _with_article(caption: Caption) -> Caption:
+    """It looked where its noun did."""
+    article = article_for(caption.text)
+    words = (*(replace(first, word=article) for first in caption.words[:1]), *caption.words)
+    return replace(caption, text=f"{article} {caption.text}", words=words)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -95,8 +94,7 @@ def row_of(
 ) -> Row[Features]:
     """`prompt` follows the image."""
     words, frame = network.chat.vocabulary, (image.size, network.grid)
-    # A cell is large, so one on a box's edge is mostly about something else.
-    return Row.of(target, policy, image, network.after_image + prompt, words, frame, np.square)
+    return Row.of(target, policy, image, network.after_image + prompt, words, frame)
 
 
 def in_batches(network: Network, rows: Sequence[Row[Features]]) -> Iterator[list[Row[Features]]]:
