@@ -20,7 +20,7 @@ def add_finding_arguments(flags: Flags) -> None:
         "--min-confidence",
         type=real(0, 1),
         metavar="SHARE",
-        help="leave out things whose name is less sure (default 0.7)",
+        help="leave out things whose name is less sure (default 0.6)",
     )
 
 

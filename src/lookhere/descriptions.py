@@ -13,7 +13,7 @@ from lookhere.checks import check_number, check_whole
 from lookhere.errors import InvalidInput
 from lookhere.formats import line_fields
 from lookhere.regions import Box, Mask, Point, Size
-from lookhere.results import Caption, Receipt
+from lookhere.results import SURE, Caption, Receipt
 from lookhere.targets import Target
 
 MOST_THINGS = 32
@@ -40,7 +40,7 @@ class Finding:
     """Which things to list. `like` has the policy and options of their captions."""
 
     max_regions: int = 20
-    min_confidence: float = 0.7
+    min_confidence: float = SURE
     like: Target = field(default_factory=Target)
 
     def __post_init__(self) -> None:

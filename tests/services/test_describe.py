@@ -84,7 +84,8 @@ def test_parts_and_pieces_are_dropped_but_not_what_lies_on_a_thing():
     things = [
         *(thing("sky", 0, 50, 50), thing("sky", 0, 0, 4), thing("house", 0, 0, 100)),
         *(thing("man", 5, 5, 40), thing("shirt", 10, 10, 20), thing("person", 30, 30, 12)),
-        *(thing("dining table", 55, 20, 35), thing("cup", 60, 30, 10), thing("man", 60, 70, 20)),
+        *(thing("dining table", 55, 20, 35), thing("cup", 60, 30, 10)),
+        *(thing("man", 60, 70, 20, chance=0.99), thing("person", 90, 0, 10, chance=0.9)),
     ]
     assert sorted(order := listed(*zip(*things, strict=True), 0.6)) == [0, 3, 6, 7, 8]
     assert order[-2:] == [7, 0]

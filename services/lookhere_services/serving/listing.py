@@ -85,9 +85,11 @@ def listed(found: Sequence[Proposal], names: Sequence[Caption], least: float) ->
 
 def _discounted(thing: _Named, kept: Sequence[_Named]) -> float:
     """The namer was taught on whole things. To a scrap it gives a neighbour's name, or "person"."""
-    if not thing.proposal.is_whole and thing.proposal.area < _SCRAP:
-        return thing.confidence ** (4 if thing.kind == "person" else 2)
-    return thing.confidence ** (2 if any(thing.kind == each.kind for each in kept) else 1)
+    is_small = thing.proposal.area < _SCRAP
+    if is_small and thing.kind == "person":
+        return thing.confidence**8
+    is_scrap = is_small and not thing.proposal.is_whole
+    return thing.confidence ** (2 if is_scrap or any(thing.kind == k.kind for k in kept) else 1)
 
 
 def _outlines_better(smaller: _Named, larger: _Named) -> bool:

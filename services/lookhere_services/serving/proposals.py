@@ -13,7 +13,7 @@ from lookhere.regions import Mask, Point, Size
 
 Pixels = NDArray[np.bool_]
 
-_PROBES_A_SIDE = 8
+_PROBES_A_SIDE = 12
 _WORKING_SIDE = 256  # outlines are compared at no more than this
 _MASK_SIDE = 1024
 _SPECK = 0.1  # a piece of a mask under this share of its largest piece
@@ -22,7 +22,7 @@ _LEAST_AREA = 0.004  # of the image
 _LEAST_STABILITY = 0.7
 _FIRM = 0.6  # stability; less is asked of a thing that was pointed at
 _SAME_OUTLINE = 0.75  # IoU
-_MOST_PROPOSALS = 32  # naming them is the largest cost
+_MOST_PROPOSALS = 44  # naming them is the largest cost
 
 
 @dataclass(eq=False)
