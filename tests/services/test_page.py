@@ -123,6 +123,15 @@ def test_a_sample_opens_and_one_button_describes_everything(page):
     assert (picture[:900] == list(bytes.fromhex(COLOURS[len(found)][1:]))).all(-1).sum() > 1000
 
 
+def test_describing_does_not_list_again_what_was_clicked(page):
+    open_scene(page)
+    click(page, BLUE)
+    expect(names(page)).to_have_text(["blue"])
+    button(page, "Describe everything").click()
+    expect(names(page).filter(has_text="red")).to_have_count(1)
+    expect(names(page).filter(has_text="blue")).to_have_count(1)
+
+
 def test_regions_stay_side_by_side_and_can_be_changed_removed_and_undone(page):
     open_scene(page)
     drag(page, (0.4, 0.45), (0.1, 0.1))
@@ -389,12 +398,15 @@ def test_blip_behind_a_token_and_with_no_segmenter(browser, host, teachable, ada
         page_in(browser, f"http://{web.address}/") as page,
     ):
         expect(page.get_by_label("This server needs its token")).to_be_focused()
+        upload = Held(page, "preview")
         choose(page, png(1))
+        upload.wait()
         page.get_by_label("token").fill("guess")
         page.keyboard.press("Enter")
         page.get_by_label("Try another").fill("open-sesame")
         page.keyboard.press("Enter")
         expect(page.locator("#no-segmenter")).to_contain_text("--describe")
+        upload.release()  # it was sent with no token
         drag(page, (0.05, 0.05), (0.5, 0.8))
         click(page, (0.75, 0.55))
         for number in (2, 1):

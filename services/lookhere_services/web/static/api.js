@@ -13,7 +13,8 @@ const imageKeys = new WeakMap(); // for each photo, by route: every service has 
 
 export const takesList = (route) => route in LISTS;
 export const setToken = (token) => sessionStorage.setItem("token", token);
-export const hasToken = () => Boolean(sessionStorage.getItem("token"));
+const storedToken = () => sessionStorage.getItem("token");
+export const hasToken = () => Boolean(storedToken());
 
 // One request for all the items. Gives { value } or { error } for each.
 export async function send(route, photo, items, signal) {
@@ -62,7 +63,8 @@ async function withImage(route, photo, body, signal, mayUseKey = false) {
 
 async function call(path, body, signal) {
   const headers = { "Content-Type": "application/json" };
-  if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem("token")}`;
+  const token = storedToken();
+  if (token) headers.Authorization = `Bearer ${token}`;
   const method = body ? "POST" : "GET";
   const response = await reach(path, {
     method,
@@ -72,6 +74,8 @@ async function call(path, body, signal) {
   });
   const content = await response.json().catch(() => null);
   if (response.ok && content) return content;
+  // A late refusal says nothing of a token that was typed meanwhile.
+  if (response.status === 401 && token !== storedToken()) return call(path, body, signal);
   throw new Failure(content?.error ?? { reason: response.status === 413 ? "REFUSED" : "OFFLINE" });
 }
 

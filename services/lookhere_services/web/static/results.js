@@ -2,11 +2,12 @@
 
 import { isSettled, job, outcome } from "./jobs.js";
 import { STRENGTHS, spelled, withArticle } from "./words.js";
-import { boundsOf } from "./shapes.js";
+import { boundsOf, overlap } from "./shapes.js";
 import { questionWith, regionWith, state } from "./state.js";
 
 const SURE = 0.6; // as on the command line
 const SMALL = 0.25; // of the photo's longer side: what the captioner zooms on
+const SAME_THING = 0.85; // the overlap of two outlines' boxes
 const USUAL_LIMIT = 64 * 2 ** 20;
 const LEAST_SHOWN = 0.01;
 
@@ -76,9 +77,17 @@ export function describeJob() {
 
 // What describing found that is not in the list; undefined until it has found anything.
 export function unlisted(describing) {
-  const isListed = ({ box }) =>
-    state.sheet.regions.some(({ found }) => found === JSON.stringify(box));
-  return outcome(describing).value?.regions.filter((each) => !isListed(each));
+  const things = outcome(describing).value?.regions;
+  if (!things) return undefined;
+  const regions = state.sheet.regions.map(readRegion);
+  const bounds = (shape) => boundsOf(shape, picture());
+  const isListed = ({ box, mask }) =>
+    regions.some(({ found, shape }) =>
+      found
+        ? found === JSON.stringify(box)
+        : shape.mask && overlap(bounds(shape), bounds({ mask })) > SAME_THING,
+    );
+  return things.filter((each) => !isListed(each));
 }
 
 // The segmenter reads the photo while the user does, so that the first click is quick.

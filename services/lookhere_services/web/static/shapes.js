@@ -70,6 +70,14 @@ export function boundsOf({ point, box, mask }, size) {
   return { x: point.x - side / 2, y: point.y - side / 2, width: side, height: side };
 }
 
+// Intersection over union, of two boxes.
+export function overlap(one, other) {
+  const along = (axis, side) =>
+    Math.min(one[axis] + one[side], other[axis] + other[side]) - Math.max(one[axis], other[axis]);
+  const shared = Math.max(along("x", "width"), 0) * Math.max(along("y", "height"), 0);
+  return shared / (one.width * one.height + other.width * other.height - shared);
+}
+
 // Walks each border with the inside on its right, through the middles of the cells' edges.
 const maskPath = remembered((mask, size) => {
   const [inside, walked, loops] = [cellsOf(mask), new Set(), []];
