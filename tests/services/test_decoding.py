@@ -146,6 +146,20 @@ def test_scores_are_products_and_shared_starts_are_read_once(monkeypatch, texts,
     assert room == 4 or sum(map(len, model.readings)) == len(starts)
 
 
+@pytest.mark.parametrize(("survivors", "readings"), [(1, [3, 3]), (4, [3, 2, 8, 1, 4])])
+def test_texts_that_may_be_given_up_share_a_batch_unless_too_many_last(
+    monkeypatch, survivors, readings
+):
+    monkeypatch.setattr(scoring, "_ROOM", 3 * 8)  # the prompt and two words, eight times
+    nouns = ["cat", "chair", "floor", "rug"]
+    model = Chain({"[PAD]": dict.fromkeys(nouns[:survivors], 0.25)})
+    texts = [tokens(f"{noun} [END]") for noun in nouns]
+    found = scoring.score(lambda _: model, [(row(), texts)] * 3, least=math.log(0.1))
+    expected = [math.log(0.25)] * survivors + [-math.inf] * (4 - survivors)
+    assert found == [pytest.approx(expected)] * 3
+    assert list(map(len, model.readings)) == readings
+
+
 def test_a_byte_level_vocabulary_has_words_families_and_control_tokens():
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -159,7 +173,8 @@ def test_a_byte_level_vocabulary_has_words_families_and_control_tokens():
     assert [word for word, _ in vocabulary.words(said)] == ["the", "dog", ",", "and", "a", "café"]
     [the], [dog], [dogs] = (vocabulary.spoken("prefix", word) for word in ("the", "dog", "dogs"))
     assert vocabulary.families[the] == 0 < vocabulary.families[dog] == vocabulary.families[dogs]
-    assert vocabulary.is_list_mark[list(said[:5])].tolist() == [False, False, True, True, False]
+    assert set(vocabulary.relatives[vocabulary.families[dog]].tolist()) == {dog, dogs}
+    assert set(vocabulary.list_marks.tolist()) & set(said) == set(said[2:4])
     assert vocabulary.banned.nonzero().flatten().tolist() == [0, 2]
 
 

@@ -42,11 +42,11 @@ class Progress:
 
     @cached_property
     def repeats(self) -> Tensor:
-        """Bool (hypotheses, vocabulary): content words whose stem has been said."""
-        hypotheses, tokens = self.log_probabilities.shape
-        seen = self.said.new_zeros((hypotheses, tokens + 1), dtype=torch.bool)
-        seen.scatter_(1, self.said_families, self.said_families > 0)
-        return seen.index_select(1, self.vocabulary.families)
+        """(hypotheses, many): the content words whose stem has been said, and fillers.
+
+        A list is far shorter than a mask of the vocabulary. It may name a token twice.
+        """
+        return self.vocabulary.relatives[self.said_families].flatten(1)
 
 
 class Rules(NamedTuple):
@@ -95,8 +95,10 @@ def choices(rules: Rules, progress: Progress, count: int) -> tuple[Tensor, Tenso
             _add_bonuses(scores, progress.bonuses, progress)
         bonuses = _gathered(rules.carry[rows], progress)
     if rules.penalties is not None:
-        scores -= rules.penalties[rows, :1] * vocabulary.is_list_mark
-        scores -= rules.penalties[rows, 1:] * progress.repeats
+        scores[:, vocabulary.list_marks] -= rules.penalties[rows, :1]
+        repeats = progress.repeats
+        penalties = rules.penalties[rows, 1:] * (vocabulary.families[repeats] > 0)
+        scores.scatter_(1, repeats, scores.gather(1, repeats) - penalties)
     too_soon = progress.step <= rules.min_tokens[rows, 0]
     for end in vocabulary.ends:
         scores[:, end].masked_fill_(too_soon, -torch.inf)
@@ -126,7 +128,7 @@ def _add_bonuses(scores: Tensor, bonuses: Tensor, progress: Progress) -> None:
     # Anywhere else a bonus would push an article out, or run two nouns together.
     is_due = vocabulary.is_link[progress.said[:, -1]] & (progress.step >= _FIRST_BONUS_STEP)
     is_due &= vocabulary.families[scores.argmax(1)] > 0
-    due = bonuses * (is_due[:, None] & ~progress.repeats)
+    due = (bonuses * is_due[:, None].float()).scatter_(1, progress.repeats, 0)
     words = (scores + due).topk(min(_CONTENDERS, scores.shape[1])).indices
     due = due.gather(1, words)
     if progress.same_word is not None:
@@ -142,8 +144,9 @@ def _interrupts(tokens: Tensor, doubts: Tensor, progress: Progress) -> Tensor:
     """
     doubts = torch.where(progress.step > _FIRST_PHRASE_STEPS, doubts[:, 1:], doubts[:, :1])
     last, is_article = progress.said[:, -1:], progress.vocabulary.among(ARTICLES)
-    is_content = progress.vocabulary.families[tokens] > 0
-    found = is_content & (progress.log_probabilities.gather(1, tokens) < doubts)
-    found |= progress.repeats.gather(1, tokens) | (tokens == last)
+    families = progress.vocabulary.families[tokens]
+    is_repeat = (families[..., None] == progress.said_families[:, None]).any(-1)
+    found = (families > 0) & (is_repeat | (progress.log_probabilities.gather(1, tokens) < doubts))
+    found |= tokens == last
     found |= is_article[tokens] & is_article[last] & (last != PAD)
     return found & ~doubts.isnan()

@@ -11,6 +11,12 @@ from lookhere_services.model import pause
 # Hypotheses x tokens in one batch's cache.
 _ROOM = 4096
 
+_Batch = list[tuple[int, list[Tokens]]]  # rows by number, each with some of its texts
+
+
+class _Crowded(Exception):
+    """More hypotheses stayed alive than there is room for."""
+
 
 def score(
     stepper_for: StepperFor[Source],
@@ -21,14 +27,23 @@ def score(
 
     A text is given up, and scores minus infinity, once its start falls under `least`.
     """
+    rows = [row for row, _ in wanted]
     found: list[dict[Tokens, float]] = [{} for _ in wanted]
-    for batch in _batches(wanted):
-        parts = [
-            (replace(wanted[number][0], max_tokens=max(map(len, texts))), texts)
-            for number, texts in batch
-        ]
-        for (number, _), starts in zip(batch, _walk(stepper_for, parts, least), strict=True):
-            found[number] |= starts
+
+    def read(batch: _Batch, room: float = math.inf) -> None:
+        parts = [(replace(rows[at], max_tokens=max(map(len, own))), own) for at, own in batch]
+        for (at, _), starts in zip(batch, _walk(stepper_for, parts, least, room), strict=True):
+            found[at] |= starts
+
+    # Where texts may be given up, nearly all are, so it pays to count on that.
+    is_hopeful = least > -math.inf
+    everything = [(at, sorted(set(texts))) for at, (_, texts) in enumerate(wanted)]
+    for batch in _batches(rows, everything, is_hopeful):
+        try:
+            read(batch, _ROOM if is_hopeful else math.inf)
+        except _Crowded:
+            for part in _batches(rows, batch):
+                read(part)
     return [
         [starts.get(text, -math.inf) for text in texts]
         for starts, (_, texts) in zip(found, wanted, strict=True)
@@ -36,16 +51,17 @@ def score(
 
 
 def _batches(
-    wanted: Sequence[tuple[Row[Source], Sequence[Tokens]]],
-) -> Iterator[list[tuple[int, list[Tokens]]]]:
-    """Rows by number, each with as many of its texts as fit."""
+    rows: Sequence[Row[Source]], wanted: _Batch, is_hopeful: bool = False
+) -> Iterator[_Batch]:
+    """As many texts as fit: at the worst, or if `is_hopeful` with two hypotheses a row."""
     batch: dict[int, list[Tokens]] = {}
     stems: set[tuple[int, Tokens]] = set()
     longest = 0
-    for number, (row, texts) in enumerate(wanted):
-        for text in sorted(set(texts)):
-            length = len(row.prompt) + len(row.prefix) + len(text)
-            if batch and (len(stems) + 1) * max(longest, length) > _ROOM:
+    for number, texts in wanted:
+        for text in texts:
+            length = len(rows[number].prompt) + len(rows[number].prefix) + len(text)
+            hypotheses = 2 * len(batch) if is_hopeful else len(stems)
+            if batch and (hypotheses + 1) * max(longest, length) > _ROOM:
                 yield list(batch.items())
                 batch, stems, longest = {}, set(), 0
             batch.setdefault(number, []).append(text)
@@ -59,6 +75,7 @@ def _walk(
     stepper_for: StepperFor[Source],
     parts: Sequence[tuple[Row[Source], Sequence[Tokens]]],
     least: float,
+    room: float,
 ) -> list[dict[Tokens, float]]:
     """For each row, the log-probability of every start of its texts."""
     rows = [row for row, _ in parts]
@@ -68,6 +85,7 @@ def _walk(
             for depth, token in enumerate(text):
                 trie.setdefault(text[:depth], {})[token] = None
     found: list[dict[Tokens, float]] = [{(): 0.0} for _ in parts]
+    longest = max(len(row.prompt) + len(row.prefix) + row.max_tokens for row in rows)
     stepper = stepper_for(rows)
     starts, _, output = prefill(stepper, rows)
     live = list(enumerate(starts))
@@ -88,6 +106,8 @@ def _walk(
                 parents.append(parent)
         if not (live := grown):
             return found
+        if len(live) * longest > room:
+            raise _Crowded
         pause()
         stepper.keep(parents)
         output = stepper.step(*next_reading([(rows[number], each) for number, each in live]))

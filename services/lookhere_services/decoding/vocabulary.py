@@ -124,24 +124,41 @@ class Vocabulary:
         return self._marking([token for token, piece in enumerate(self.pieces) if piece.isalpha()])
 
     @cached_property
-    def is_list_mark(self) -> Tensor:
-        commas = [token for token, piece in enumerate(self.pieces) if piece.strip() == ","]
-        return self.mask("and".__eq__) | self._marking(commas)
+    def list_marks(self) -> Tensor:
+        """The tokens that say "and" or a comma."""
+        marks = [token for token, piece in enumerate(self.pieces) if piece.strip() == ","]
+        marks += [token for token, word in self.whole_words.items() if word == "and"]
+        return torch.tensor(marks, dtype=torch.long, device=self.embeddings.device)
 
     @cached_property
     def is_link(self) -> Tensor:
         """Function words and the comma, after which a phrase may open."""
-        return self.among(FUNCTION_WORDS) | self.is_list_mark
+        return self.among(FUNCTION_WORDS).index_fill(0, self.list_marks, True)
 
     @cached_property
     def families(self) -> Tensor:
         """Long (tokens,): content words with one stem share a number. Other tokens have 0."""
-        numbers: dict[str, int] = {}
         families = [0] * len(self.pieces)
+        for number, tokens in enumerate(self._by_stem, 1):
+            for token in tokens:
+                families[token] = number
+        return torch.tensor(families, device=self.embeddings.device)
+
+    @cached_property
+    def relatives(self) -> Tensor:
+        """Long (families, most): each one's tokens, repeated to fill its line. 0 has an end."""
+        lines = [self.ends[:1], *self._by_stem]
+        most = max(map(len, lines))
+        filled = [[*line, *line[:1] * (most - len(line))] for line in lines]
+        return torch.tensor(filled, device=self.embeddings.device)
+
+    @cached_property
+    def _by_stem(self) -> list[list[int]]:
+        tokens: dict[str, list[int]] = {}
         for token, word in self.whole_words.items():
             if word not in FUNCTION_WORDS:
-                families[token] = numbers.setdefault(stem(word), len(numbers) + 1)
-        return torch.tensor(families, device=self.embeddings.device)
+                tokens.setdefault(stem(word), []).append(token)
+        return list(tokens.values())
 
     def directions(self, tokens: Tensor | list[int]) -> Tensor:
         """Unit embeddings, whose products are cosines."""

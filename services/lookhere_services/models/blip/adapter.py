@@ -113,10 +113,14 @@ class Adapter(nn.Module):
         offsets: Tensor = self.prompt + self.size(self._shapes(focuses))[:, None]
         return offsets
 
-    def lean(self, layer: int, maps: Tensor, scores: Tensor) -> Tensor:
-        """Each head's own version of the maps, shaped like its `scores`."""
-        logits = (maps + _TINY).log() + self.own[layer] * scores.clamp(-20, 20)
-        return self.gains[layer].exp() * logits.masked_fill(maps == 0, -torch.inf).softmax(-1)
+    @staticmethod
+    def logits(maps: Tensor) -> Tensor:
+        return (maps + _TINY).log().masked_fill(maps == 0, -torch.inf)
+
+    def lean(self, layer: int, logits: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Each head's gain; and its own version of the maps' `logits`, shaped like its `scores`."""
+        leaning = torch.addcmul(logits, self.own[layer], scores.clamp(-20, 20))
+        return self.gains[layer].exp(), leaning.softmax(-1)
 
     def read(self, layer: int, context: Tensor) -> Tensor:
         """A low-rank addition to what cross-attention saw: (rows, tokens, heads, head width)."""

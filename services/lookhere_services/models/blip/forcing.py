@@ -75,7 +75,10 @@ class ForcedAttention:
         # and a share of the gate, which all layers and heads have in common.
         gain = 1 - forces.damping * strengths
         kept = 1 - self._open + gain * blend(self._open, 0, strengths)
-        self._forcing = _Forcing(strengths, maps, kept, gain * blend(0, maps, strengths))
+        self._maps, forced = maps, gain * blend(0, maps, strengths)
+        if adapter:  # each head shapes the map in its own way
+            maps, forced = adapter.logits(maps), forced.sum(-1, keepdim=True)
+        self._forcing = _Forcing(strengths, maps, kept, forced)
 
     def __call__(self, layer: int, queries: Tensor) -> Tensor:
         strengths, maps, kept, forced = (part[:, -queries.shape[1] :] for part in self._forcing)
@@ -88,7 +91,8 @@ class ForcedAttention:
             own = F.normalize(weights * allowed, p=1, dim=-1, eps=1e-30)
             weights = weights * (1 - self._open) + gate * own
         if self._adapter:
-            forced = forced.sum(-1, keepdim=True) * self._adapter.lean(layer, maps, scores)
+            gain, leaning = self._adapter.lean(layer, maps, scores)
+            gate, forced = gate * forced * gain, leaning
         # In place where no backward pass needs the softmax.
         applied = weights * kept if weights.requires_grad else weights.mul_(kept)
         applied = applied.addcmul_(gate, forced)
@@ -102,7 +106,7 @@ class ForcedAttention:
         """The attention off the sinks, if recorded: (rows, tokens, cells), summing to 1."""
         if self._applied is None:
             return None
-        shown = self._open + self._forcing.maps > 0
+        shown = self._open + self._maps > 0
         return F.normalize((self._applied * shown)[..., 1:], p=1, dim=-1)
 
 
@@ -110,6 +114,6 @@ class _Forcing(NamedTuple):
     """Each is (rows, tokens, 1 or image tokens)."""
 
     strengths: Tensor
-    maps: Tensor
+    maps: Tensor  # for an adapter, their logits
     kept: Tensor
-    forced: Tensor
+    forced: Tensor  # for an adapter, its sum
