@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from lookhere import Overloaded
+from lookhere_services.serving import batcher as batching
 from lookhere_services.serving.admission import Admission
 from lookhere_services.serving.batcher import Batcher, Stage, Ticket
 
@@ -54,6 +55,20 @@ def test_a_failing_batch_is_split_until_only_the_culprit_fails():
     _, results = batches_of([(value, 1, False) for value in ("a", "bad", "c", "d")])
     assert isinstance(results.pop(1), MemoryError)
     assert results == ["A", "C", "D"]
+
+
+def test_a_server_that_falls_idle_returns_what_its_last_batch_freed(monkeypatch):
+    returned = threading.Event()
+    monkeypatch.setattr(batching, "return_freed_memory", returned.set)
+    monkeypatch.setattr(batching, "_TIDY_SECONDS", 0.2)
+
+    async def run():
+        batcher = Batcher()
+        await batcher.submit(Stage("test", list, 1, 1), None, 1, Ticket())
+        assert await asyncio.to_thread(returned.wait, 10)
+        await batcher.close()
+
+    asyncio.run(run())
 
 
 def test_admission_keeps_places_for_people_and_bounds_bytes():

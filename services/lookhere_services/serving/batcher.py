@@ -90,7 +90,7 @@ class Batcher:
         self._news = asyncio.Event()
         self._overtakes = 0
         self._seconds_without_a_step = 0  # counted, since the clock runs on in a stopped process
-        self._next_tidying = time.monotonic() + _TIDY_SECONDS
+        self._tidying: asyncio.TimerHandle | None = None
 
     async def submit(
         self, stage: Stage[Input, Output], value: Input, rows: int, ticket: Ticket
@@ -119,17 +119,20 @@ class Batcher:
         self._news.set()
 
     async def close(self) -> None:
-        if self._worker:
-            self._worker.cancel()
+        for pending in filter(None, (self._worker, self._tidying)):
+            pending.cancel()
         await asyncio.to_thread(self._thread.shutdown)
 
     async def _work(self) -> None:
         while self._queue:
             await asyncio.sleep(_PAUSE_SECONDS)
             await self._run(self._next_batch())
-            if time.monotonic() > self._next_tidying:
-                self._next_tidying = time.monotonic() + _TIDY_SECONDS
-                self._thread.submit(return_freed_memory)
+            if not self._tidying:  # by the clock, since no other batch may come
+                self._tidying = asyncio.get_running_loop().call_later(_TIDY_SECONDS, self._tidy)
+
+    def _tidy(self) -> None:
+        self._tidying = None
+        self._thread.submit(return_freed_memory)
 
     def _report_a_crash(self, worker: asyncio.Task[None]) -> None:
         if not worker.cancelled() and (error := worker.exception()):

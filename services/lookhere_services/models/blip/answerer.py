@@ -117,7 +117,7 @@ class _AnswerStepper:
     def __init__(self, stack: TextStack, head: WordHead, states: Tensor, is_word: Tensor) -> None:
         self._stack, self._head, self._is_word = stack, head, is_word
         self._layers = stack.project(states, states.dtype)
-        self._cache = stack.new_cache(len(states), _MAX_TOKENS)
+        self._cache = stack.new_cache(len(states))
         self._questions = torch.arange(len(states), device=states.device)
 
     def step(self, tokens: Tensor, aim: Aim) -> Step:

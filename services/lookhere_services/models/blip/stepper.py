@@ -39,8 +39,7 @@ class ForcedStepper:
         cells = len(rows[0].source.values) - 1
         maps, damping = map_table(rows, cells), [row.damping for row in rows]
         self._forces = Forces.of(self._images, maps, damping, allowed_table(rows, cells))
-        opening = max(len(row.prompt) + len(row.prefix) for row in rows)
-        self._cache = stack.new_cache(len(rows), opening + max(row.max_tokens for row in rows))
+        self._cache = stack.new_cache(len(rows))
 
     def prefill(self, tokens: Tensor, aim: Aim) -> Step:
         if (padding := (tokens < 0).sum(1, keepdim=True)).any():

@@ -20,7 +20,8 @@ class SelfAttentionCache:
     """Keys and values of the tokens that each row has read so far.
 
     One tensor for all layers would be too large for the allocator to reuse, and faulting in new
-    pages takes longer than a step.
+    pages takes longer than a step. They grow as needed, since most texts end long before their
+    limit, and room that is never used leaves holes in the heap.
     """
 
     def __init__(self, layers: list[Tensor]) -> None:
@@ -30,7 +31,10 @@ class SelfAttentionCache:
 
     def extend(self, layer: int, new: Tensor) -> Tensor:
         """Takes and gives (rows, 2, heads, tokens, head width)."""
-        store = self._layers[layer][: self.length + new.shape[3]].movedim(0, 3)
+        end, old = self.length + new.shape[3], self._layers[layer]
+        if end > len(old):
+            self._renewed(layer, old.shape[1], end).copy_(old[: self.length])
+        store = self._layers[layer][:end].movedim(0, 3)
         store[:, :, :, self.length :] = new
         return store
 
@@ -40,11 +44,17 @@ class SelfAttentionCache:
 
     def keep(self, rows: Tensor) -> None:
         """Continue with these rows, in this order; a row may be named twice."""
-        for at, old in enumerate(self._layers):
-            self._layers[at] = new = old.new_empty(len(old), len(rows), *old.shape[2:])
-            torch.index_select(old[: self.length], 1, rows, out=new[: self.length])
+        for layer, old in enumerate(self._layers):
+            new = self._renewed(layer, len(rows), self.length + 1)
+            torch.index_select(old[: self.length], 1, rows, out=new)
         if self.padding is not None:
             self.padding = self.padding[rows]
+
+    def _renewed(self, layer: int, rows: int, tokens: int) -> Tensor:
+        """Make room for a third more than `tokens`. Gives the part that has to be filled again."""
+        old = self._layers[layer]
+        self._layers[layer] = old.new_empty(tokens + tokens // 3, rows, *old.shape[2:])
+        return self._layers[layer][: self.length]
 
 
 class _Layer:
@@ -102,8 +112,8 @@ class TextStack:
         pairs = (pair.movedim(-3, 0).transpose(-2, -3) for pair in split)
         return [pair.new_empty(pair.shape, dtype=dtype).copy_(pair) for pair in pairs]
 
-    def new_cache(self, rows: int, capacity: int) -> SelfAttentionCache:
-        shape = (capacity, rows, 2, self.heads, self.words.shape[1] // self.heads)
+    def new_cache(self, rows: int) -> SelfAttentionCache:
+        shape = (0, rows, 2, self.heads, self.words.shape[1] // self.heads)
         # On a CPU, attention over a few tokens takes less than half as long in fp32 as in bf16.
         dtype = self.words.dtype if self.words.is_cuda else torch.float32
         return SelfAttentionCache([self.words.new_empty(shape, dtype=dtype) for _ in self.layers])
