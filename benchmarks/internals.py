@@ -14,12 +14,14 @@ from lookhere_services.model import Features
 from lookhere_services.models.blip.captioner import PROMPT
 from lookhere_services.models.layers import Linear
 from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER, load_nameable
+from lookhere_services.serving.batcher import TIDY_SECONDS
 from lookhere_services.serving.local import LocalCaptioner
 
 __all__ = [
     "DEFAULT_ANSWERER",
     "DEFAULT_CAPTIONER",
     "PROMPT",
+    "TIDY_SECONDS",
     "Features",
     "Hardware",
     "Linear",

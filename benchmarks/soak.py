@@ -2,7 +2,6 @@
 
 import argparse
 import random
-import statistics
 import sys
 import threading
 import time
@@ -10,11 +9,13 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import grpc
 
 from benchmarks.extremes import SHAPES, extreme_request
+from benchmarks.internals import TIDY_SECONDS
 from benchmarks.processes import served
 from benchmarks.workload import QUESTIONS, Job, jobs
 from lookhere import (
@@ -32,6 +33,7 @@ from lookhere.channels import Endpoint
 from lookhere.v1.caption_pb2_grpc import CaptionServiceStub
 
 _CLIENTS = 4
+_SPELLS = 5  # of load, with a rest after each
 _MOST_GROWTH = 0.03
 
 
@@ -109,10 +111,10 @@ def main() -> int:
             jobs(),
             threading.Lock(),
         )
-        deadline = time.monotonic() + 60 * arguments.minutes
+        chances = [random.Random(seed) for seed in range(_CLIENTS)]
 
-        def keep_sending(seed: int) -> Counter[bool]:
-            chance, outcomes = random.Random(seed), Counter[bool]()
+        def keep_sending(deadline: float, chance: random.Random) -> Counter[bool]:
+            outcomes = Counter[bool]()
             while time.monotonic() < deadline:
                 with lock:
                     job = next(source)
@@ -122,20 +124,21 @@ def main() -> int:
                     print(f"wrong reply to: {name}", file=sys.stderr)
             return outcomes
 
-        senders = [threads.submit(keep_sending, seed) for seed in range(_CLIENTS)]
-        memory: dict[str, list[float]] = {"captioner": [], "vqa": []}
-        while time.monotonic() < deadline:
-            memory["captioner"].append(captioner.megabytes())
-            memory["vqa"].append(vqa.megabytes())
-            time.sleep(1)
-        outcomes = sum((sender.result() for sender in senders), Counter[bool]())  # a loss raises
+        servers, outcomes = {"captioner": captioner, "vqa": vqa}, Counter[bool]()
+        at_rest: dict[str, list[float]] = {name: [] for name in servers}
+        for _ in range(_SPELLS):
+            sending = partial(keep_sending, time.monotonic() + 60 * arguments.minutes / _SPELLS)
+            outcomes = sum(threads.map(sending, chances), outcomes)  # a loss raises
+            # Under load, the batch of the moment moves the figure by more than a leak would.
+            time.sleep(TIDY_SECONDS + 2)
+            for name, server in servers.items():
+                at_rest[name].append(server.megabytes())
+        peaks = {name: server.megabytes("VmHWM") for name, server in servers.items()}
     print(f"{outcomes[True]} right, {outcomes[False]} wrong, none lost")
-    grew = False
-    for name, sizes in memory.items():
-        fifth = len(sizes) // 5
-        medians = [statistics.median(sizes[at * fifth : (at + 1) * fifth]) for at in range(5)]
-        print(f"{name}, MB in each fifth of the time: {', '.join(f'{m:.0f}' for m in medians)}")
-        grew |= medians[-1] > medians[1] * (1 + _MOST_GROWTH)
+    for name, sizes in at_rest.items():
+        listed = ", ".join(f"{size:.0f}" for size in sizes)
+        print(f"{name}, MB at rest after each spell: {listed}; at its peak: {peaks[name]:.0f}")
+    grew = any(sizes[-1] > sizes[1] * (1 + _MOST_GROWTH) for sizes in at_rest.values())
     return int(grew or outcomes[False] > 0)
 
 

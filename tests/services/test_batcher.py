@@ -60,7 +60,7 @@ def test_a_failing_batch_is_split_until_only_the_culprit_fails():
 def test_a_server_that_falls_idle_returns_what_its_last_batch_freed(monkeypatch):
     returned = threading.Event()
     monkeypatch.setattr(batching, "return_freed_memory", returned.set)
-    monkeypatch.setattr(batching, "_TIDY_SECONDS", 0.2)
+    monkeypatch.setattr(batching, "TIDY_SECONDS", 0.2)
 
     async def run():
         batcher = Batcher()

@@ -25,7 +25,7 @@ _PAUSE_SECONDS = 0.001
 # Bulk work gets a turn after this many batches in a row have passed over it.
 _MAX_OVERTAKES = 8
 # Rare enough that faulting the working set in again costs about a percent.
-_TIDY_SECONDS = 15
+TIDY_SECONDS = 15
 # With no step for as long as a bulk call waits, the model's thread is dead or stuck.
 _STUCK_SECONDS = 1200
 
@@ -128,7 +128,7 @@ class Batcher:
             await asyncio.sleep(_PAUSE_SECONDS)
             await self._run(self._next_batch())
             if not self._tidying:  # by the clock, since no other batch may come
-                self._tidying = asyncio.get_running_loop().call_later(_TIDY_SECONDS, self._tidy)
+                self._tidying = asyncio.get_running_loop().call_later(TIDY_SECONDS, self._tidy)
 
     def _tidy(self) -> None:
         self._tidying = None
