@@ -15,10 +15,12 @@ from safetensors.torch import load_file, save_file
 
 from lookhere import Box, Client, Decoding, InvalidInput, LimitExceeded, Query, Steering, Target
 from lookhere.conformance import check_answerer, check_captioner
+from lookhere.datasets import DataFiles, load_dataset
 from lookhere_services import load_answerer, load_captioner
 from lookhere_services.model import ON_PAUSE, Features
-from lookhere_services.models.decoder_only import forcing
+from lookhere_services.models.decoder_only import forcing, heads
 from lookhere_services.models.decoder_only.answerer import BRIEFLY
+from recipes import head_fit
 from tests.support import decoder_only
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import SIZE, photograph, png
@@ -195,6 +197,32 @@ def test_only_one_forced_thing_is_said_to_be_single(loaded):
     assert "".join(each.word for each in caption.words) == "".join(caption.text.split())
 
 
+@pytest.mark.slow
+def test_fitted_heads_change_only_how_one_thing_is_looked_at(
+    folder, loaded, dataset, tmp_path, monkeypatch
+):
+    plain = loaded()
+    monkeypatch.setattr(heads, "FOLDER", tmp_path)
+    samples, hardware = load_dataset(DataFiles(dataset)).samples, plain.model.encoder.hardware
+    one_thing = Target(LEFT, decoding=SHORT, return_attention=True)
+    others = [Target(decoding=SHORT), Target([LEFT, RIGHT], decoding=SHORT), told("what", LEFT)]
+    before = plain.caption(png(), [one_thing, *others])
+
+    def after(steps):
+        head_fit.fit(str(folder("idefics")), hardware, samples, steps)
+        captioner = load_captioner(folder("idefics"), "cpu", "fp32")
+        return captioner, captioner.caption(png(), [one_thing, *others])
+
+    unfitted, captions = after(0)
+    assert_same_captions(captions, before)
+    fitted, (changed, *same) = after(3)
+    assert len({each.info().revision for each in (plain, unfitted, fitted)}) == 3
+    assert_same_captions(same, list(before)[1:])
+    assert changed.log_probability != pytest.approx(before[0].log_probability, abs=1e-3)
+    assert_same_captions(fitted.caption(png(), [one_thing]), [changed])
+    assert np.hsplit(changed.words[0].attention.weights, 2)[0].sum() == pytest.approx(1)
+
+
 def test_its_limits_are_its_own(loaded):
     targets = [Target(decoding=Decoding(max_tokens=70, min_tokens=70)), told("~" * 300)]
     long, wordy = loaded().caption(png(), targets).results
@@ -282,6 +310,7 @@ def test_a_checkpoint_that_cannot_be_steered_is_refused_by_its_fault(folder, tmp
 def test_smolvlm_says_what_is_in_a_box_and_unforced_equals_generate(cli, tmp_path):
     folder, image = need_weights(SMOLVLM), photograph("astronaut.png")
     captioner = load_captioner(SMOLVLM, "cpu", "fp32")
+    assert "+heads." in captioner.info().revision
     (path := tmp_path / "photo.png").write_bytes(image)
     boxes = "--box", "100,20,200,230", "--box", "350,0,130,290"
     flags = "--model", SMOLVLM, "--precision", "fp32", "--device", "cpu", "--max-tokens", 10

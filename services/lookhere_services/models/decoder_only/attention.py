@@ -50,8 +50,8 @@ class PrefixRecorder:
 
 
 # Given a layer and its weights on the prefix, (key heads, rows, heads of each, tokens, prefix),
-# it may change them in place.
-Steer = Callable[[int, Tensor], None]
+# it gives those to apply.
+Steer = Callable[[int, Tensor], Tensor]
 
 
 class SharedPrefix:
@@ -91,10 +91,10 @@ class SharedPrefix:
             on_own = (grouped.flatten(2, 3) @ own[0].mT).unflatten(2, (-1, new))
             scores = torch.cat([on_prefix, on_own.masked_fill_(hidden, -torch.inf)], dim=-1)
             weights, length = scores.float().softmax(-1), on_prefix.shape[-1]
-            steer(layer, weights[..., :length])
-            weights = weights.to(queries.dtype)
-            context = with_prefixes(weights[..., :length], [pair[1] for pair in pairs])
-            context += (weights[..., length:].flatten(2, 3) @ own[1]).view_as(context)
+            steered = steer(layer, weights[..., :length]).to(queries.dtype)
+            context = with_prefixes(steered, [pair[1] for pair in pairs])
+            on_own = weights[..., length:].to(queries.dtype)
+            context += (on_own.flatten(2, 3) @ own[1]).view_as(context)
             return context.transpose(0, 1).flatten(1, 2)
 
         return (seen.cumsum(1)[:, -new:] - 1).clamp(min=0), attend

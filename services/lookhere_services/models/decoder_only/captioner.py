@@ -12,11 +12,17 @@ from lookhere.policies import FORCING_KINDS, Policy
 from lookhere.results import Caption, TextScore
 from lookhere.targets import LONGEST_TEXT, Decoding, Steering, Target
 from lookhere_services.decoding.captions import Decoder, best_of
-from lookhere_services.decoding.rows import Row, Tokens
+from lookhere_services.decoding.rows import Row, StepperFor, Tokens
 from lookhere_services.decoding.scoring import score
 from lookhere_services.hardware import Hardware
 from lookhere_services.model import Features, Identity, Scoring
-from lookhere_services.models.decoder_only.forcing import ForcedStepper, in_batches, row_of
+from lookhere_services.models.decoder_only.forcing import (
+    ForcedStepper,
+    NamingStepper,
+    in_batches,
+    row_of,
+)
+from lookhere_services.models.decoder_only.heads import HeadFit
 from lookhere_services.models.decoder_only.network import Network
 
 # For a target with no instruction: what is asked, and how the reply is begun.
@@ -48,16 +54,20 @@ class _Texts:
 
 
 class DecoderOnlyCaptioner:
-    def __init__(self, name: str, hardware: Hardware) -> None:
-        self.encoder = network = Network.shared(name, hardware)
+    def __init__(self, name: str, hardware: Hardware, differentiable: bool = False) -> None:
+        self.encoder = network = Network.shared(name, hardware, differentiable)
         self._chat = chat = network.chat
         self._words = words = chat.vocabulary
-        self._prompt, self._one_thing_prompt = (
+        self._prompt, one_thing = (
             chat.turn("model", INSTRUCTION) + chat.reply("model", lead_in)
             for lead_in in (LEAD_IN, ONE_THING_LEAD_IN)
         )
         self._word_starts = words.mask(str.isalpha)
-        self._stepper_for = partial(ForcedStepper, network)
+        self._one_thing_prompt = network.after_image + one_thing
+        fit = HeadFit.stored(network, self._one_thing_prompt)
+        self._stepper_for: StepperFor[Features] = (
+            partial(NamingStepper, network, fit) if fit else partial(ForcedStepper, network)
+        )
         # By whether a row is instructed. If not, its caption is the reply's first sentence.
         self._decoders = {
             True: Decoder(self._stepper_for, words, network.grid),
@@ -65,6 +75,7 @@ class DecoderOnlyCaptioner:
         }
         info = replace(
             network.info,
+            revision=network.info.revision + (f"+heads.{fit.digest[:12]}" if fit else ""),
             policies=FORCING_KINDS,
             default_policy=str(_POLICY),
             limits=replace(LIMITS, max_tokens=LONGEST_TEXT),
@@ -79,7 +90,7 @@ class DecoderOnlyCaptioner:
 
     def checker(self, image: Features) -> Callable[[Target | Scoring], _Wanted | _Texts]:
         return lambda item: (
-            self._captioned(image, item) if isinstance(item, Target) else self._texts(image, item)
+            self.captioned(image, item) if isinstance(item, Target) else self._texts(image, item)
         )
 
     def run(self, batch: Sequence[_Wanted | _Texts]) -> list[Caption | tuple[TextScore, ...]]:
@@ -96,7 +107,7 @@ class DecoderOnlyCaptioner:
         results.update(zip(scored, self._scores(scored), strict=True))
         return [results[each] for each in batch]
 
-    def _captioned(self, image: Features, target: Target) -> _Wanted:
+    def captioned(self, image: Features, target: Target) -> _Wanted:
         wanted = self._wanted(image, target)
         row = wanted.row
         is_own_sentence = row.doubt is not None and not row.prefix  # forced, and not dictated
@@ -104,7 +115,7 @@ class DecoderOnlyCaptioner:
             return wanted
         row = replace(
             row,
-            prompt=self.encoder.after_image + self._one_thing_prompt,
+            prompt=self._one_thing_prompt,
             first=self._word_starts,  # not as in "single-engine"
             damping=1 - _ONE_THING_GAIN * (1 - row.damping),
             max_tokens=max(row.max_tokens - 1, 1),

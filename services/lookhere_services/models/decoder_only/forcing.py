@@ -12,6 +12,7 @@ from lookhere.targets import Target
 from lookhere_services.decoding.rows import PAD, Aim, Row, Step, Tokens, allowed_table, map_table
 from lookhere_services.model import Features
 from lookhere_services.models.decoder_only.attention import SharedPrefix
+from lookhere_services.models.decoder_only.heads import HeadFit
 from lookhere_services.models.decoder_only.network import Network
 
 _ROOM_BYTES = 2**29  # for the keys and values of a batch's own text
@@ -25,9 +26,13 @@ class ForcedStepper:
     opening: Tensor
 
     def __init__(
-        self, network: Network, rows: Sequence[Row[Features]], tallies: bool = False
+        self,
+        network: Network,
+        rows: Sequence[Row[Features]],
+        tallies: bool = False,
+        fit: HeadFit | None = None,
     ) -> None:
-        self._network, self._rows, self._tallies = network, rows, tallies
+        self._network, self._rows, self._tallies, self._fit = network, rows, tallies, fit
         self._device = device = network.hardware.device
         self._records = any(row.records_attention for row in rows)
         self._text = SharedPrefix([row.source.values for row in rows], device)
@@ -60,12 +65,14 @@ class ForcedStepper:
         forces = bool(aim.strengths.any())
         self._seen = seen = []
 
-        def steer(layer: int, weights: Tensor) -> None:
+        def steer(layer: int, weights: Tensor) -> Tensor:
             on_image = weights[..., cells]
             if forces:
-                on_image.copy_(gain * self._forced(on_image, maps, strengths))
+                aimed = self._fit.maps(layer, maps, on_image) if self._fit else maps
+                on_image = gain * self._forced(on_image, aimed, strengths)
             if self._records or self._tallies:
                 seen.append(on_image.sum((0, 2)))
+            return weights.slice_scatter(on_image, -1, cells.start, cells.stop)
 
         places, attention = self._text.reading(tokens != PAD, steer)
         positions = places + self._network.first_position
@@ -87,6 +94,27 @@ class ForcedStepper:
             allowed = torch.where(strengths > 0, self._allowed[:, None, None], 1)
             own = share * F.normalize(own * allowed, p=1, dim=-1, eps=1e-30)
         return blend(own, share * maps, strengths)
+
+
+class NamingStepper(ForcedStepper):
+    """Rows with the fit's prompt take their first word from a second reading, under the fit.
+
+    They go on from the plain reading. After the fitted one, twice as many would say no more.
+    """
+
+    def __init__(self, network: Network, fit: HeadFit, rows: Sequence[Row[Features]]) -> None:
+        super().__init__(network, rows)
+        self._naming = fit
+
+    def prefill(self, tokens: Tensor, aim: Aim) -> Step:
+        step, fit = super().prefill(tokens, aim), self._naming
+        if named := [at for at, row in enumerate(self._rows) if row.prompt == fit.prompt]:
+            stepper = ForcedStepper(self._network, [self._rows[at] for at in named], fit=fit)
+            fitted = stepper.prefill(tokens[named], Aim(*(part[named] for part in aim)))
+            for whole, part in zip(step, fitted, strict=True):
+                if whole is not None and part is not None:
+                    whole[named] = part
+        return step
 
 
 def row_of(

@@ -30,13 +30,18 @@ from lookhere_services.models.layers import Linear
 
 _ATTENTION = "lookhere"
 _USUAL_ROWS = 16
-_LOADED: "WeakValueDictionary[tuple[str, str, Hardware], Network]" = WeakValueDictionary()
+_LOADED: "WeakValueDictionary[tuple[str, str, Hardware, bool], Network]" = WeakValueDictionary()
 
 
 class Network:
-    """It holds no state of any batch, so a captioner and an answerer may share it."""
+    """It holds no state of any batch, so a captioner and an answerer may share it.
 
-    def __init__(self, name: str, folder: Path, digest: str, hardware: Hardware) -> None:
+    Gradients pass only through one that is `differentiable`, which decodes more slowly.
+    """
+
+    def __init__(
+        self, name: str, folder: Path, digest: str, hardware: Hardware, differentiable: bool
+    ) -> None:
         self.hardware, self.digest = hardware, digest
         whole, self._processor = _load(name, folder, hardware)
         self._model, config = whole.model, whole.config
@@ -61,11 +66,14 @@ class Network:
 
         text = self._text.config
         self.layers: int = text.num_hidden_layers
-        width = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
+        self.heads: int = text.num_attention_heads
+        width = getattr(text, "head_dim", None) or text.hidden_size // self.heads
+        heads = getattr(text, "num_key_value_heads", None) or self.heads
         self.bytes_a_token: int = 2 * self.layers * heads * width * hardware.dtype.itemsize
-        self._head = _FastLinear(whole.get_output_embeddings(), Linear, _USUAL_ROWS)
-        _speed_up(self._text, Linear, _USUAL_ROWS)
+        self._head = whole.get_output_embeddings()
+        if not differentiable:
+            self._head = _FastLinear(self._head, Linear, _USUAL_ROWS)
+            _speed_up(self._text, Linear, _USUAL_ROWS)
         if hardware.precision == "int8":
             _speed_up(whole.get_encoder("image"), Int8Linear, 1024)
         _pause_between_layers(self._model)
@@ -73,10 +81,10 @@ class Network:
         self.info = basic_info(name, digest, self.grid, hardware, commit)
 
     @classmethod
-    def shared(cls, name: str, hardware: Hardware) -> "Network":
+    def shared(cls, name: str, hardware: Hardware, differentiable: bool = False) -> "Network":
         folder = locate(name)
-        key = name, _digest(name, folder), hardware
-        network = _LOADED[key] = _LOADED.get(key) or cls(name, folder, key[1], hardware)
+        key = name, _digest(name, folder), hardware, differentiable
+        network = _LOADED[key] = _LOADED.get(key) or cls(name, folder, *key[1:])
         return network
 
     def prepare(self, data: bytes) -> Tensor:
