@@ -24,7 +24,7 @@ spec:
           startupProbe: { grpc: { port: 50051 }, periodSeconds: 10, failureThreshold: 180 }
           readinessProbe: { grpc: { port: 50051 }, timeoutSeconds: 5 }
           livenessProbe: { grpc: { port: 50051 }, timeoutSeconds: 10, failureThreshold: 6 }
-          # In fp32, on a CPU without bf16, the captioner holds about 3.1 GB.
+          # In fp32, on a CPU without bf16, the captioner peaks at about 3.5 GB.
           resources: { requests: { cpu: "2", memory: 4Gi } }
           volumeMounts: [{ name: weights, mountPath: /weights }]
       volumes: [{ name: weights, emptyDir: {} }]

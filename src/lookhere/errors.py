@@ -69,4 +69,8 @@ def attempt(action: Callable[..., Result], *arguments: Any) -> Result | InvalidI
     try:
         return action(*arguments)
     except InvalidInput as error:
-        return error.with_traceback(None)
+        # Any traceback in the chain would keep the callers' frames, and their tensors, alive.
+        link: BaseException | None = error
+        while link:
+            link = link.with_traceback(None).__context__
+        return error

@@ -1,12 +1,14 @@
 """What one request can cost."""
 
 import base64
+import gc
 import json
 import random
 import resource
 import socket
 import threading
 import tracemalloc
+import weakref
 from pathlib import Path
 
 import grpc
@@ -224,3 +226,23 @@ def test_small_requests_of_extreme_shapes_are_served_or_refused_in_little_memory
             for each, size in before.items():
                 assert each.megabytes("VmHWM") - size < 200, shape
     assert outcomes == {grpc.StatusCode.OK, grpc.StatusCode.INVALID_ARGUMENT}
+
+
+def test_a_failed_item_does_not_keep_its_batch_alive():
+    def check():
+        try:
+            raise InvalidInput("box", "is outside the image")
+        except InvalidInput as error:
+            raise error.within("regions[0]") from None
+
+    def batch():
+        features = np.zeros(1)
+        checked = [attempt(check)]
+        return weakref.ref(features), checked
+
+    gc.disable()
+    try:
+        features, [error] = batch()
+        assert (error.field, features()) == ("regions[0].box", None)
+    finally:
+        gc.enable()
