@@ -147,7 +147,7 @@ class Vocabulary:
     @cached_property
     def relatives(self) -> Tensor:
         """Long (families, most): each one's tokens, repeated to fill its line. 0 has an end."""
-        lines = [self.ends[:1], *self._by_stem]
+        lines = [list(self.ends[:1]), *self._by_stem]
         most = max(map(len, lines))
         filled = [[*line, *line[:1] * (most - len(line))] for line in lines]
         return torch.tensor(filled, device=self.embeddings.device)

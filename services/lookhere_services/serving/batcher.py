@@ -119,8 +119,10 @@ class Batcher:
         self._news.set()
 
     async def close(self) -> None:
-        for pending in filter(None, (self._worker, self._tidying)):
-            pending.cancel()
+        if self._worker:
+            self._worker.cancel()
+        if self._tidying:
+            self._tidying.cancel()
         await asyncio.to_thread(self._thread.shutdown)
 
     async def _work(self) -> None:

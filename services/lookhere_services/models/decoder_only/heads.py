@@ -50,8 +50,8 @@ class HeadFit:
         """
         gain, sharpness, leaning = self.values[layer].view(3, len(own), 1, -1, 1, 1)
         wanted = F.normalize(own, p=1, dim=-1, eps=1e-20) + 1e-6
-        logits = sharpness.exp() * (maps + 1e-12).log() + leaning * wanted.log()
-        return gain.exp() * logits.masked_fill(maps == 0, -torch.inf).softmax(-1)
+        logits: Tensor = sharpness.exp() * (maps + 1e-12).log() + leaning * wanted.log()
+        return logits.masked_fill(maps == 0, -torch.inf).softmax(-1).mul(gain.exp())
 
     @property
     def _content(self) -> bytes:
