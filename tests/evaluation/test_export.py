@@ -11,6 +11,7 @@ from pycocotools.coco import COCO
 
 from lookhere_eval.export import tables
 from tests.support.browser import opened, screenshot
+from tests.support.compare import nearly
 from tests.support.data import png, read_jsonl, write_json
 
 HOSTILE = '</data><img src=x onerror="alert(1)">'
@@ -164,7 +165,7 @@ def test_an_audit_finds_a_swapped_label_and_resumes(
     ]
     out.write_text(out.read_text()[:-30])
     assert "3 lines were already there" in job("audit", tmp_path, out, at, *flags)
-    assert read_jsonl(out) == lines
+    assert read_jsonl(out) == nearly(lines)
     assert "audits was true" in job("annotate", tmp_path, out, at, *flags, expect=2)
 
 

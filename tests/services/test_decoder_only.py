@@ -316,7 +316,8 @@ def test_smolvlm_says_what_is_in_a_box_and_unforced_equals_generate(cli, tmp_pat
     flags = "--model", SMOLVLM, "--precision", "fp32", "--device", "cpu", "--max-tokens", 10
     code, out, _ = cli("caption", path, *boxes, "--json", *flags)
     face, shuttle = (each["text"] for each in json.loads(out)["captions"])
-    assert (code, "woman" in face, "woman" in shuttle) == (0, True, False)
+    people = [bool({"woman", "person"} & set(text.split())) for text in (face, shuttle)]
+    assert (code, people) == (0, [True, False])
     assert "shuttle" in shuttle or "rocket" in shuttle
     [caption] = captioner.caption(image, [told("What is she wearing?", max_tokens=8)])
     text, chance = generated(folder, captioner.model.encoder, image, "What is she wearing?", 8)

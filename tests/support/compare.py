@@ -1,5 +1,7 @@
 """Equality of results, up to floating-point noise."""
 
+import json
+
 import pytest
 
 
@@ -27,3 +29,8 @@ def assert_same_answers(ours, theirs):
             assert cells.weights == pytest.approx(other.attention[level].weights, abs=1e-5)
             expected = other.word_weights.get(level, ())
             assert one.word_weights.get(level, ()) == pytest.approx(expected, abs=1e-5)
+
+
+def nearly(lines):
+    """Equal to the same JSON but for a last written digit, which another batch may turn."""
+    return json.loads(json.dumps(lines), parse_float=lambda x: pytest.approx(float(x), abs=2e-4))
