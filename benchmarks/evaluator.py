@@ -26,7 +26,7 @@ def evaluator_seconds(batch: Sequence[Job], captioner: str) -> float:
 
     with tempfile.TemporaryDirectory() as folder, closing(BulkClient(addresses)) as services:
         samples = [_sample(Path(folder), number, job) for number, job in enumerate(batch)]
-        # Ray's start is over when the first sample is drawn. It is paid once, however long a run.
+        # Ray's daemons are up when the first sample is drawn. Its workers' start is counted.
         drawn = map(timed, samples)
         with Journal(Path(folder, "out.jsonl")) as journal:
             for lines in fan_out(annotator, drawn, addresses, Spread(), services.models()):
