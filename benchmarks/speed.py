@@ -170,6 +170,8 @@ def _measure(
 def _evaluator_share(arguments: argparse.Namespace, captioner: Server, batch: list[Job]) -> float:
     with Client(captioner.address) as client:
         info = client.info()["captioner"]
+    if arguments.steps:  # the engine must decode as that server does
+        os.environ["LOOKHERE_STEPS"] = arguments.steps[-1]
     engine = load_captioner(arguments.model, info.device, info.precision, arguments.adapter)
     engine_seconds(engine, batch[: max(len(batch) // 16, 1)])  # to warm up
     before = engine_seconds(engine, batch[: len(batch) // 2 or 1])
