@@ -69,8 +69,11 @@ def attempt(action: Callable[..., Result], *arguments: Any) -> Result | InvalidI
     try:
         return action(*arguments)
     except InvalidInput as error:
-        # Any traceback in the chain would keep the callers' frames, and their tensors, alive.
-        link: BaseException | None = error
-        while link:
-            link = link.with_traceback(None).__context__
+        drop_tracebacks(error)
         return error
+
+
+def drop_tracebacks(error: BaseException | None) -> None:
+    """Any traceback in the chain would keep the callers' frames, and their tensors, alive."""
+    while error:
+        error = error.with_traceback(None).__context__

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+import weakref
 
 import pytest
 
@@ -55,6 +56,28 @@ def test_a_failing_batch_is_split_until_only_the_culprit_fails():
     _, results = batches_of([(value, 1, False) for value in ("a", "bad", "c", "d")])
     assert isinstance(results.pop(1), MemoryError)
     assert results == ["A", "C", "D"]
+
+
+def test_a_failed_batch_is_freed_before_its_halves_run():
+    held = []
+
+    def model(values):
+        if len(values) == 1:
+            return [[each() for each in held]]
+        activations = set(values)
+        held.append(weakref.ref(activations))
+        try:
+            raise MemoryError
+        except MemoryError as error:
+            raise RuntimeError("a layer failed") from error
+
+    async def run():
+        batcher, stage = Batcher(), Stage("test", model, 2, 2)
+        results = await asyncio.gather(*(batcher.submit(stage, v, 1, Ticket()) for v in "ab"))
+        await batcher.close()
+        return results
+
+    assert asyncio.run(run()) == [[None], [None]]
 
 
 def test_a_server_that_falls_idle_returns_what_its_last_batch_freed(monkeypatch):

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from lookhere.errors import drop_tracebacks
 from lookhere_services.allocator import return_freed_memory
 from lookhere_services.model import ON_PAUSE
 from lookhere_services.serving.telemetry import BATCH_ROWS
@@ -177,10 +178,7 @@ class Batcher:
             return
         if isinstance(error, Broken):
             self._on_broken(str(error))
-        logger.debug("a batch of %d failed", len(batch), exc_info=error)
         if len(batch) > 1:
-            # Without its traceback the error no longer keeps the failed batch's tensors alive.
-            error.with_traceback(None)
             # Halving both isolates a job that is at fault and gets past a lack of memory.
             await self._run(batch[: len(batch) // 2], cuts_in)
             await self._run(batch[len(batch) // 2 :], cuts_in)
@@ -219,6 +217,9 @@ class Batcher:
                 self._check_wanted(batch)
                 outcome.set_result(tamed(_outputs, batch))
             except Exception as error:
+                logger.debug("a batch of %d failed", len(batch), exc_info=error)
+                if len(batch) > 1:  # its halves need the memory, and a future keeps any traceback
+                    drop_tracebacks(error)
                 outcome.set_exception(error)
             except KeyboardInterrupt:
                 outcome.set_exception(_Abandoned())
