@@ -77,6 +77,10 @@ def captions(page):
     return page.locator(".region .caption")
 
 
+def announced(page):
+    return page.get_by_role("log").locator("p")
+
+
 def tab(page, name):
     page.get_by_role("tab", name=name).click()
 
@@ -140,7 +144,7 @@ def test_regions_stay_side_by_side_and_can_be_changed_removed_and_undone(page):
     expect(names(page)).to_have_text(["red", "blue", "grey?"])
     expect(page.locator(".region .sureness")).to_have_text(["90% sure", "90% sure", "unsure, 30%"])
     expect(page.locator("#region-3-outline path").last).not_to_have_css("stroke-dasharray", "none")
-    expect(page.locator("#spoken")).to_contain_text("Region 3: grey, 30% sure")
+    expect(page.get_by_role("log")).to_contain_text("Region 3: grey, 30% sure")
     expect(page.locator(".chip")).to_have_text(["mauve 7%"])  # and none at 0%
     box, outlined, _ = results(page)["regions"]
     assert box["bbox"] == pytest.approx((16, 12, 48, 42), abs=1)
@@ -170,6 +174,30 @@ def test_regions_stay_side_by_side_and_can_be_changed_removed_and_undone(page):
     expect(names(page)).to_have_text(["black", "owl", "mauve"])
     drag(page, (0.1, 0.95), (0.9, 0.95))  # however thin, a drag is a box
     assert results(page)["regions"][3]["bbox"][2] == pytest.approx(128, abs=1)
+
+
+def test_a_screen_reader_gets_every_result_whatever_their_order(page):
+    open_scene(page)
+    first = Held(page, "caption", most=1)
+    drag(page, (0.1, 0.1), (0.4, 0.45))
+    first.wait()
+    click(page, BLUE)
+    expect(announced(page).last).to_contain_text("Region 2")
+    first.release()
+    expect(announced(page)).to_have_text(
+        [
+            "Opened scene.png.",
+            "The whole photo: something white.",
+            "Region 2: blue, 90% sure. something blue.",
+            "Region 1: red, 90% sure. something red.",
+        ]
+    )
+
+    # The same words twice are two announcements.
+    page.route("**/v1/caption", lambda request: request.abort())
+    click(page, GREY)
+    button(page, "Try again").click()
+    expect(announced(page).filter(has_text="The server cannot be reached.")).to_have_count(2)
 
 
 def test_painting_has_an_eraser_and_undo(page):
@@ -332,6 +360,7 @@ def test_it_works_by_keyboard_and_keeps_text_as_text(page):
     expect(names(page)).to_have_text(["red"])
     press("Enter", "Shift+ArrowDown", "Shift+ArrowRight")
     expect(page.locator(".draft")).to_have_count(1)
+    expect(page.locator("#guidance")).to_have_text("20% across, 20% down")
     press("Escape")
     expect(page.locator(".draft")).to_have_count(0)
     page.focus("#region-1-select")
@@ -461,7 +490,7 @@ def test_a_captioner_that_is_down_hangs_or_dies(browser, address):
         captioner.process.wait()
         click(page, BLUE)
         expect(page.locator("#region-2")).to_contain_text("The captioner is not answering.")
-        expect(page.locator("#spoken")).to_contain_text("The captioner is not answering.")
+        expect(announced(page).last).to_contain_text("The captioner is not answering.")
         expect(captions(page)).to_have_text(["something red"])
         web.process.terminate()
         web.process.wait()

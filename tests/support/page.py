@@ -1,6 +1,7 @@
 """A captioner whose words can be foretold, and the gestures of someone using the page."""
 
 import json
+import math
 from dataclasses import replace
 from pathlib import Path
 
@@ -134,14 +135,17 @@ def uncovered(locator):
 
 
 class Held:
-    """Keeps the page's requests to one route waiting until they are released."""
+    """Keeps the page's requests to one route, or the first `most`, waiting until released."""
 
-    def __init__(self, page, route):
-        self._page, self._waiting, self._is_open = page, [], False
+    def __init__(self, page, route, most=math.inf):
+        self._page, self._waiting, self._most = page, [], most
         page.route(f"**/v1/{route}", self._arrive)
 
     def _arrive(self, request):
-        return request.continue_() if self._is_open else self._waiting.append(request)
+        if len(self._waiting) < self._most:
+            self._waiting.append(request)
+        else:
+            request.continue_()
 
     def wait(self):
         while not self._waiting:
@@ -149,6 +153,6 @@ class Held:
 
     def release(self):
         self.wait()
-        self._is_open = True
+        self._most = 0
         for request in self._waiting:
             request.continue_()

@@ -14,7 +14,7 @@ import {
   unlisted,
 } from "./results.js";
 import { areaOf, covers, painted } from "./shapes.js";
-import { AT_REST, BLANK, commit, regionWith, state, update } from "./state.js";
+import { AT_REST, BLANK, announce, commit, regionWith, state, update } from "./state.js";
 import { counted, sentence, spokenResult } from "./words.js";
 
 const MOST_SPOKEN = 3;
@@ -254,15 +254,13 @@ export function onSettled(jobs) {
   } else if (first.route === "preview") {
     if (failure?.error.reason === "STOPPED") abandon(first.owner, "");
     else if (failure) abandon(first.owner, sentence(failure));
-    else update({ spoken: `Opened ${first.owner.name}.` });
+    else announce(`Opened ${first.owner.name}.`);
   } else if (failure) {
-    if (first.owner !== state.server && first.doing) update({ spoken: sentence(failure) });
+    if (first.owner !== state.server && first.doing) announce(sentence(failure));
   } else if (first.route === "describe") {
     addFound(first);
   } else if (first.label) {
     const each = jobs.map((one) => spokenResult(one, outcome(one).value));
-    update({
-      spoken: each.length > MOST_SPOKEN ? `${each.length} captions are ready.` : each.join(" "),
-    });
+    announce(each.length > MOST_SPOKEN ? `${each.length} captions are ready.` : each.join(" "));
   }
 }

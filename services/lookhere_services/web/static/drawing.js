@@ -94,7 +94,7 @@ function onkeydown(event) {
     const moved = spotAt(cursor.x / width + x, cursor.y / height + y);
     update({
       cursor: moved,
-      spoken: `${percent(moved.x / width)} across, ${percent(moved.y / height)} down`,
+      guidance: `${percent(moved.x / width)} across, ${percent(moved.y / height)} down`,
     });
     if (state.draft) extend(moved);
   } else if (event.key === "Enter" || event.key === " ") {
@@ -103,7 +103,7 @@ function onkeydown(event) {
     else if (state.tool === "point") pointAt(cursor);
     else {
       begin(cursor);
-      update({ spoken: "Started. Move, then press Enter to finish or Escape to give up." });
+      update({ guidance: "Started. Move, then press Enter to finish or Escape to give up." });
     }
   } else if (event.key === "Escape" && state.draft) {
     abandon();

@@ -1,6 +1,7 @@
 // All that the page knows. Actions change it through `update` and `commit`; views only read it.
 
 const UNDO_STEPS = 100;
+const ANNOUNCEMENTS_KEPT = 20;
 
 // What the user has made of one photo. A sheet is never changed in place, so undo keeps old ones.
 export const BLANK = {
@@ -46,7 +47,9 @@ export const state = {
   waited: 0, // seconds, for the oldest call under way
   problem: "",
   notice: "",
-  spoken: "", // for screen readers alone
+  // These two are for screen readers alone.
+  guidance: "", // for drawing by keyboard, where only the latest matters
+  announcements: [], // { number, text }
   following: null, // the element to keep in view as it fills
   focus: null, // the element to focus once it is drawn
 };
@@ -80,6 +83,12 @@ export function commit(what, sheetChanges, changes) {
     notice: "",
     ...changes,
   });
+}
+
+// Each is a new line, so that replies which come together are all read out, and so is a repeat.
+export function announce(text) {
+  const number = (state.announcements.at(-1)?.number ?? 0) + 1;
+  update({ announcements: [...state.announcements, { number, text }].slice(-ANNOUNCEMENTS_KEPT) });
 }
 
 function travel(from, to, verb) {

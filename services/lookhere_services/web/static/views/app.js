@@ -25,7 +25,12 @@ export const app = () => [
   state.locked && tokenForm(),
   state.sheet.photo ? h("main.work", { key: "work" }, stage(), panel()) : welcome(),
   h("div.alerts", { role: "alert" }, alerts()),
-  h("p.unseen", { id: "spoken", role: "status" }, state.spoken),
+  h("p.unseen", { id: "guidance", role: "status" }, state.guidance),
+  h(
+    "div.unseen",
+    { role: "log", "aria-label": "Results as they come", "aria-live": "polite" },
+    state.announcements.map(({ number, text }) => h("p", { key: number }, text)),
+  ),
   h("input", {
     id: "file",
     type: "file",
