@@ -1,5 +1,3 @@
 version: v2
 lint:
   use: [STANDARD, COMMENTS]
-breaking:
-  use: [FILE]

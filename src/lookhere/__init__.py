@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from lookhere.arrays import Regions
+    from lookhere.asking import FocusedAnswer
     from lookhere.backends import Answerer, Captioner, Segmenter
-    from lookhere.client import AsyncClient, Client
+    from lookhere.client.clients import AsyncClient, Client
+    from lookhere.client.remote import RemoteAnswerer, RemoteCaptioner
     from lookhere.descriptions import Description, Outline, Thing
     from lookhere.errors import (
         ImageNotCached,
@@ -21,15 +23,15 @@ if TYPE_CHECKING:
         Unavailable,
     )
     from lookhere.images import ImageKey, load_image
+    from lookhere.options import Decoding, Steering
     from lookhere.policies import Policy
     from lookhere.queries import Query
     from lookhere.regions import AttentionMap, Box, Mask, Point, Region, WholeImage
-    from lookhere.remote import RemoteAnswerer, RemoteCaptioner
     from lookhere.results import (
         Alternative,
         Answer,
         Caption,
-        FocusedAnswer,
+        Found,
         ModelInfo,
         Receipt,
         Reply,
@@ -37,21 +39,57 @@ if TYPE_CHECKING:
         TextScore,
         WordAttention,
     )
-    from lookhere.targets import Decoding, Steering, Target
+    from lookhere.targets import Target
 
 __all__ = [
-    "Alternative", "Answer", "Answerer", "AsyncClient", "AttentionMap", "Box", "Caption",
-    "Captioner", "Client", "Decoding", "Description", "FocusedAnswer", "ImageKey", "ImageNotCached",
-    "InvalidInput", "LimitExceeded", "LookhereError", "Mask", "ModelInfo", "Outline", "Overloaded",
-    "Point", "Policy", "Query", "Receipt", "Region", "Regions", "RemoteAnswerer", "RemoteCaptioner",
-    "Reply", "Segmenter", "Span", "Steering", "Target", "TextScore", "Thing", "Unauthenticated",
-    "Unavailable", "WholeImage", "WordAttention", "load_image",
+    "Alternative",
+    "Answer",
+    "Answerer",
+    "AsyncClient",
+    "AttentionMap",
+    "Box",
+    "Caption",
+    "Captioner",
+    "Client",
+    "Decoding",
+    "Description",
+    "FocusedAnswer",
+    "Found",
+    "ImageKey",
+    "ImageNotCached",
+    "InvalidInput",
+    "LimitExceeded",
+    "LookhereError",
+    "Mask",
+    "ModelInfo",
+    "Outline",
+    "Overloaded",
+    "Point",
+    "Policy",
+    "Query",
+    "Receipt",
+    "Region",
+    "Regions",
+    "RemoteAnswerer",
+    "RemoteCaptioner",
+    "Reply",
+    "Segmenter",
+    "Span",
+    "Steering",
+    "Target",
+    "TextScore",
+    "Thing",
+    "Unauthenticated",
+    "Unavailable",
+    "WholeImage",
+    "WordAttention",
+    "load_image",
 ]  # fmt: skip
 
 # Lightest first. Loading on use keeps NumPy and gRPC out of `lookhere --help`.
 _MODULES = (
-    "errors", "policies", "images", "regions", "queries", "results", "targets", "arrays",
-    "descriptions", "backends", "remote", "client",
+    "errors", "policies", "options", "images", "regions", "queries", "results", "targets",
+    "arrays", "descriptions", "asking", "backends", "client.remote", "client.clients",
 )  # fmt: skip
 
 

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,14 +20,26 @@ from lookhere.targets import Target
 _SIZE = (320, 200)
 _LEFT, _RIGHT = Box(20, 40, 120, 120), Box(180, 40, 120, 120)
 _SPELLINGS = {"limited": "limited-3", "additive": "additive-3", "tapered": "tapered-3"}
+_SPELLINGS |= {"schedule": "schedule-0.5,1,0"}
 
 
 def check_captioner(captioner: Captioner) -> dict[str, str | None]:
     """For each rule, what is wrong, or None. The model should be deterministic."""
     image = _test_image()
 
+    def completed(*targets: Target) -> list[Target]:
+        """With the model's defaults filled in, as a service hands them over."""
+        info = captioner.info()
+        defaults = Target(
+            policy=info.default_policy, steering=info.steering, decoding=info.decoding
+        )
+        return [
+            replace(target.over(defaults), regions=target.regions, avoid=target.avoid)
+            for target in targets
+        ]
+
     def captions(*targets: Target) -> list[Caption]:
-        reply = captioner.caption(image, targets)
+        reply = captioner.caption(image, completed(*targets))
         _require(len(reply) == len(targets), f"{len(reply)} results for {len(targets)} targets")
         _require(reply.receipt.image_size == _SIZE, "the receipt has the wrong image size")
         for caption in reply:
@@ -66,7 +79,8 @@ def check_captioner(captioner: Captioner) -> dict[str, str | None]:
         _require(all(map(_same, captions(*targets), alone)), "a caption depends on the others")
 
     def fails_alone() -> None:
-        bad, good = captioner.caption(image, [Target(Box(900, 0, 9, 9)), Target(_LEFT)]).results
+        targets = completed(Target(Box(900, 0, 9, 9)), Target(_LEFT))
+        bad, good = captioner.caption(image, targets).results
         _require(isinstance(bad, InvalidInput), "a box outside the image got no InvalidInput")
         _require(isinstance(good, Caption), "the other target failed too")
 
@@ -84,7 +98,7 @@ def check_captioner(captioner: Captioner) -> dict[str, str | None]:
             "zero strength equals no forcing": zero_is_unforced,
             "batched equals alone": batched_equals_alone,
             "a bad target fails alone": fails_alone,
-            "refuses a broken image": lambda: _refuses(captioner.caption, Target()),
+            "refuses a broken image": lambda: _refuses(captioner.caption, *completed(Target())),
             "lists nearest words": lists_neighbours,
         }
     )

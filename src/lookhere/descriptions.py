@@ -11,9 +11,9 @@ from PIL import Image
 from lookhere.arrays import Regions
 from lookhere.checks import check_number, check_whole
 from lookhere.errors import InvalidInput
-from lookhere.formats import line_fields
+from lookhere.records import line_fields, span_records
 from lookhere.regions import Box, Mask, Point, Size
-from lookhere.results import SURE, Caption, Receipt
+from lookhere.results import SURE, Caption, Receipt, Span
 from lookhere.targets import Target
 
 MOST_THINGS = 32
@@ -48,8 +48,8 @@ class Finding:
         least = check_number("min_confidence", self.min_confidence, 0, 1)
         object.__setattr__(self, "max_regions", most)
         object.__setattr__(self, "min_confidence", least)
-        if self.like.regions or self.like.avoid or self.like.in_order:
-            raise InvalidInput("like", "takes options only: no regions, avoid or in_order")
+        if self.like.regions or self.like.avoid or self.like.in_order or self.like.name:
+            raise InvalidInput("like", "takes options only: no regions, avoid, in_order or name")
 
     @property
     def needs(self) -> dict[str, str]:
@@ -66,11 +66,10 @@ class Thing:
 
     def record(self, size: Size) -> dict[str, Any]:
         """Fit for JSON. The mask is in COCO's run lengths, at the image's `size`."""
-        mask = resized(self.mask, size)
         return {
             "bbox": [round(value, 1) for value in self.box.xywh],
             **line_fields(self.caption),
-            "segmentation": {"size": [mask.height, mask.width], "counts": list(mask.runs)},
+            "segmentation": mask_record(self.mask, size),
         }
 
 
@@ -82,17 +81,29 @@ class Description:
     regions: tuple[Thing, ...]
     receipt: Receipt
     segmenter_revision: str = ""
+    spans: tuple[Span, ...] = ()  # of `caption`, under `ground`
 
     def record(self) -> dict[str, Any]:
         size = self.receipt.image_size
-        return {"caption": self.caption, "regions": [each.record(size) for each in self.regions]}
+        spans = {"spans": span_records(self.spans)} if self.spans else {}
+        regions = [thing.record(size) for thing in self.regions]
+        return {"caption": self.caption, **spans, "regions": regions}
 
 
-def resized(mask: Mask, size: Size) -> Mask:
-    if (mask.width, mask.height) == size:
-        return mask
-    pixels = Image.fromarray(mask.to_array()).resize(size, Image.Resampling.NEAREST)
-    return Mask.from_array(np.asarray(pixels))
+def mask_record(mask: Mask, size: Size) -> dict[str, Any]:
+    """In COCO's run lengths, at the image's `size`."""
+    if (mask.width, mask.height) != size:
+        pixels = Image.fromarray(mask.to_array()).resize(size, Image.Resampling.NEAREST)
+        mask = Mask.from_array(np.asarray(pixels))
+    return {"size": [mask.height, mask.width], "counts": list(mask.runs)}
+
+
+def checked_pointer(region: object) -> Box | Point:
+    if isinstance(region, InvalidInput):
+        raise region
+    if not isinstance(region, Box | Point):
+        raise InvalidInput("shape", "must be a point or a box")
+    return region
 
 
 def pointers(targets: Iterable[Target]) -> list[Box | Point]:

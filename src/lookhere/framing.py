@@ -58,6 +58,18 @@ class BoxFormat:
             return Box(a, b, c - a, d - b)
         return Box(a - c / 2, b - d / 2, c, d) if self.layout == "cxcywh" else Box(a, b, c, d)
 
+    def values(self, box: Box, size: Size) -> list[float]:
+        """The inverse of `box`, rounded as a label file would have it."""
+        x, y, width, height = box.xywh
+        numbers = {
+            "xywh": (x, y, width, height),
+            "xyxy": (x, y, x + width, y + height),
+            "cxcywh": (x + width / 2, y + height / 2, width, height),
+        }[self.layout]
+        if self.normalised:
+            return [round(n / side, 6) for n, side in zip(numbers, size * 2, strict=True)]
+        return [round(number, 2) for number in numbers]
+
     def point(self, values: Sequence[float], size: Size) -> Point:
         """In the boxes' unit. Numbers that cannot be fractions are pixels whatever that is."""
         point = Point(*values)
@@ -134,6 +146,12 @@ class Frame:
         if isinstance(region, AttentionMap):
             return AttentionMap(self._turned(region.weights))
         return region
+
+    def stored(self, box: Box) -> Box:
+        """The inverse of `upright`. Each turn undoes itself, but for the two quarter turns."""
+        back = Frame(self.size, {6: 8, 8: 6}.get(self.orientation, self.orientation)).upright(box)
+        assert isinstance(back, Box)
+        return back
 
     def _moved(self, x: float, y: float) -> tuple[float, float]:
         swap, mirror_x, mirror_y = _TURNS[self.orientation]

@@ -84,6 +84,23 @@ def bounds(region: Box | Mask, size: Size) -> Box:
     return Box(left * across, top * down, (right - left) * across, (bottom - top) * down)
 
 
+def shared_area(one: Box, other: Box) -> float:
+    across = min(one.x + one.width, other.x + other.width) - max(one.x, other.x)
+    down = min(one.y + one.height, other.y + other.height) - max(one.y, other.y)
+    return max(across, 0) * max(down, 0)
+
+
+def share_inside(box: Box, other: Box) -> float:
+    """How much of `box` lies in `other`."""
+    return shared_area(box, other) / (box.width * box.height)
+
+
+def iou(one: Box, other: Box) -> float:
+    """Intersection over union."""
+    shared = shared_area(one, other)
+    return shared / (one.width * one.height + other.width * other.height - shared)
+
+
 def mask_within(mask: Mask, size: Size, window: Box) -> Mask | None:
     """The part of a mask that a window shows, sampled from its runs; None if it shows none."""
     steps = (np.arange(_WINDOW_MASK_SIDE) + 0.5) / _WINDOW_MASK_SIDE
@@ -133,19 +150,6 @@ def sliding_windows() -> list[AttentionMap]:
         for top in starts
         for left in starts
     ]
-
-
-def focus_box(attention: AttentionMap, size: Size) -> Box:
-    """The box around the cells that reach a third of a map's peak."""
-    strong = attention.weights >= attention.weights.max() / 3
-    rows, columns = np.nonzero(strong)
-    cell_width, cell_height = size[0] / strong.shape[1], size[1] / strong.shape[0]
-    return Box(
-        columns.min() * cell_width,
-        rows.min() * cell_height,
-        (np.ptp(columns) + 1) * cell_width,
-        (np.ptp(rows) + 1) * cell_height,
-    )
 
 
 def _covered(start: float, length: float, cells: int) -> Cells:

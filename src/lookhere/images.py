@@ -18,17 +18,17 @@ import numpy as np
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
 from lookhere.errors import InvalidInput, LimitExceeded
+from lookhere.limits import MAX_PIXELS, MAX_SIDE
 
 logger = logging.getLogger(__name__)
 
-MAX_PIXELS = 80_000_000
-MAX_SIDE = 65_535  # JPEG's own. Each row and column has a cost, however short it is.
 SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"}
     | {".avif", ".heic", ".heif"}
 )
 # Named, because Pillow would hand some other formats (EPS) to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _ORIENTATION = ExifTags.Base.Orientation
 _QUARTER_TURNS = (5, 6, 7, 8)
 _TURNS = {
@@ -142,13 +142,15 @@ def _too_large(field: str) -> LimitExceeded:
     return LimitExceeded(field, f"has more than the limit of {MAX_PIXELS:,} pixels")
 
 
-def read_image_file(path: Path) -> bytes:
+def read_image_file(path: Path, name: str | None = None) -> bytes:
+    """`name` is what errors call the file, where they must not show its local path."""
+    name = name or str(path)
     try:
         return path.read_bytes()
     except OSError as error:
-        raise InvalidInput("image", f"cannot read {path}: {error.strerror}") from error
+        raise InvalidInput("image", f"cannot read {name}: {error.strerror}") from error
     except ValueError as error:
-        raise InvalidInput("image", f"{str(path)!r} is no file name: {error}") from error
+        raise InvalidInput("image", f"{name!r} is no file name: {error}") from error
 
 
 def encode_png(image: Image.Image) -> bytes:
@@ -179,11 +181,28 @@ def image_size(data: bytes) -> tuple[int, int]:
         return image.size[::-1] if turned and image.format != "TIFF" else image.size
 
 
-def load_image(data: bytes, *, enough: int | None = None) -> Image.Image:
-    """Decode to upright RGB, transparency flattened onto white.
+def load_image(source: ImageSource, *, enough: int | None = None) -> Image.Image:
+    """A path, bytes, a file, an image or an array as upright RGB, with transparency on white.
 
     With `enough`, a large JPEG may come back smaller, but with no side under that many pixels.
     """
+    data = image_payload(source)
+    if isinstance(data, ImageKey):
+        raise InvalidInput("image", "a key holds no pixels; give the file that it stands for")
+    try:
+        return _decoded(data, enough)
+    except InvalidInput:
+        if not data.startswith(_JPEG_START) or data.endswith(_JPEG_END):
+            raise
+        # Some cameras leave the end marker out. If more bytes change no pixel, only that is lost.
+        with suppress(InvalidInput):
+            ended, padded = (_decoded(data + more + _JPEG_END, enough) for more in (b"", b"U" * 64))
+            if ended == padded:
+                return ended
+        raise
+
+
+def _decoded(data: bytes, enough: int | None) -> Image.Image:
     with _opened(data) as image:
         if enough:
             image.draft(None, (enough, enough))
@@ -264,6 +283,9 @@ def _opened(data: bytes) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise _too_large("image") from None
     except UnidentifiedImageError:
+        if data.startswith((b"II*\0", b"MM\0*")):
+            problem = "is a TIFF that is damaged, or of a kind that is not read, as float colour is"
+            raise InvalidInput("image", f"{problem}; save it with 8 or 16 bits") from None
         known = ", ".join(_readable_formats())
         raise InvalidInput("image", f"is not an image in a known format ({known})") from None
     except Exception as error:  # decoders report damage with many exception types
@@ -279,6 +301,8 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
+    if image.mode == "P":
+        image = image.convert("RGB")  # the profile applies to the palette's colours too
     if profile and image.mode in ("RGB", "CMYK"):
         # A broken profile is no reason to refuse the pixels.
         with suppress(ImageCms.PyCMSError, OSError):

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from lookhere.errors import LimitExceeded
-from lookhere.images import MAX_PIXELS, MAX_SIDE
 
+MAX_PIXELS = 80_000_000
+MAX_SIDE = 65_535  # JPEG's own. Each row and column has a cost, however short it is.
 # Set on both ends: gRPC's own 4 MiB would refuse a phone photo.
 MAX_MESSAGE_BYTES = 128 * 2**20
 
@@ -25,6 +26,7 @@ class Limits:
     max_request_regions: int = 4096
     max_request_runs: int = 4 * 2**20
     max_reply_bytes: int = 16 * 2**20  # of attention maps and scores
+    max_request_tokens: int = 2**18  # to read and write, as `costs.tokens` counts them
 
 
 LIMITS = Limits()

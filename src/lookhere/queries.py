@@ -1,6 +1,6 @@
 """A question put to an answerer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lookhere.checks import check_text, check_whole
@@ -15,9 +15,14 @@ class Query:
     text: str
     alternatives: int = 2  # runners-up to return, at most
     regions: tuple[Region, ...] = ()  # what it is about, for a model with the ability "regions"
+    checked: bool = False  # refuse it if the model cannot read it, and weigh its premises
 
     def __init__(
-        self, text: str, alternatives: int = 2, regions: Region | Iterable[Region] = ()
+        self,
+        text: str,
+        alternatives: int = 2,
+        regions: Region | Iterable[Region] = (),
+        checked: bool = False,
     ) -> None:
         if not check_text("text", text).strip():
             raise InvalidInput("text", "the question is empty")
@@ -25,19 +30,9 @@ class Query:
         check_whole("alternatives", alternatives, 0, LIMITS.max_beams - 1)
         regions = checked_regions("regions", regions)
         check_limit("regions", len(regions), LIMITS.max_regions, "regions")
-        vars(self).update(text=text, alternatives=alternatives, regions=regions)
+        vars(self).update(text=text, alternatives=alternatives, regions=regions, checked=checked)
 
     @property
     def needs(self) -> dict[str, str]:
         """As `Target.needs`."""
         return {"regions": "regions"} if self.regions else {}
-
-
-def as_questions(questions: Sequence[Query | str] | Query) -> Sequence[Query | str]:
-    """A bare string is one question, not a list of letters."""
-    return [questions] if isinstance(questions, Query | str) else questions
-
-
-def needs_of_questions(questions: Iterable[object]) -> dict[str, str]:
-    queries = (each for each in questions if isinstance(each, Query))
-    return {option: ability for each in queries for option, ability in each.needs.items()}

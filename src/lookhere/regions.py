@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from lookhere.checks import check_number, check_whole
 from lookhere.errors import InvalidInput
-from lookhere.images import MAX_PIXELS, check_size
+from lookhere.images import check_size
+from lookhere.limits import MAX_PIXELS
 
 Size = tuple[int, int]  # (width, height) in pixels
 Grid = tuple[int, int]  # (rows, columns) of cells
@@ -46,6 +47,15 @@ class Box:
             spelled = ",".join(f"{value:g}" for value in self.xywh)
             raise InvalidInput("box", f"{spelled} lies outside the {size[0]} x {size[1]} image")
         return Box(left, top, right - left, bottom - top)
+
+    def clipping_note(self, size: Size) -> str | None:
+        """Rounding often takes a box up to a pixel past the edge, which is not worth a note."""
+        if (
+            max(-self.x, -self.y, self.x + self.width - size[0], self.y + self.height - size[1])
+            <= 1
+        ):
+            return None
+        return f"clipped to {','.join(f'{value:g}' for value in self.clipped(size).xywh)}"
 
 
 @dataclass(frozen=True)

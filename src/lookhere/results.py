@@ -11,12 +11,12 @@ from lookhere.checks import check_whole
 from lookhere.errors import InvalidInput
 from lookhere.images import ImageKey
 from lookhere.limits import LIMITS, Limits
-from lookhere.regions import AttentionMap, Box, Grid, Size
-from lookhere.targets import Decoding, Steering
+from lookhere.options import DEFAULT_DECODING, DEFAULT_STEERING, Decoding, Steering
+from lookhere.regions import AttentionMap, Box, Grid, Mask, Size
 
 LEVELS = ("word", "phrase", "question")
 DEFAULT_LEVEL = "question"
-SURE = 0.6  # a name with less confidence is shown as unsure
+SURE = 0.6  # a name or an answer with less confidence is shown as unsure
 
 Result = TypeVar("Result")
 
@@ -27,7 +27,8 @@ class ModelInfo:
 
     `answers` is for an answerer that picks from a fixed list. `steering` and `decoding` are a
     captioner's defaults. Its `abilities` are among "names", "zoom", "score", "in-order",
-    "distinct", "instruct", "segment" and "describe"; an answerer may have "regions".
+    "distinct", "instruct", "segment", "describe", "second-look", "find" and "ground"; an answerer
+    may have "regions" and "premises".
     """
 
     name: str
@@ -43,6 +44,13 @@ class ModelInfo:
     steering: Steering = field(default_factory=Steering)
     decoding: Decoding = field(default_factory=Decoding)
     abilities: tuple[str, ...] = ()
+    namer: "ModelInfo | None" = None  # the model of a captioner's second look
+    layers: int = 0  # of a captioner, among which `Steering.layers` picks; 0 if it cannot
+    heads: int = 0  # in each of them
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "steering", self.steering.over(DEFAULT_STEERING))
+        object.__setattr__(self, "decoding", self.decoding.over(DEFAULT_DECODING))
 
     def require(self, needs: Mapping[str, str]) -> None:
         """Refuse an option whose ability is lacking; `needs` is as `Target.needs`."""
@@ -51,7 +59,21 @@ class ModelInfo:
                 problem = f"{self.name} does not list {ability!r} as an ability"
                 if ability in ("segment", "describe") and "segment" not in self.abilities:
                     problem += "; serve it with --describe"
+                elif ability == "ground":
+                    problem += "; it needs a service with a --finder"
+                elif ability == "find":
+                    problem += "; serve it without --finder none"
                 raise InvalidInput(option, problem)
+
+    def check_steering(self, steering: Steering) -> None:
+        """Refuse layers or heads that this captioner does not have."""
+        for name, picked, count in (
+            ("layers", steering.layer_indices, self.layers),
+            ("heads", steering.head_indices, self.heads),
+        ):
+            if picked and picked[-1] >= count:
+                has = f"only {name} 0 to {count - 1}" if count else f"no {name} to choose from"
+                raise InvalidInput(f"steering.{name}", f"{self.name} has {has}")
 
     def check_decoding(self, decoding: Decoding) -> None:
         """Refuse an instruction that this captioner would not read, or a length past its limit."""
@@ -71,6 +93,7 @@ class Receipt:
     compute_seconds: float = 0
     model_revision: str = ""
     model_precision: str = ""
+    namer_revision: str = ""
 
 
 @dataclass(frozen=True)
@@ -87,12 +110,16 @@ class Alternative:
 
 @dataclass(frozen=True)
 class Span:
-    """`text[start:end]` of a caption is about its target's region number `region`."""
+    """`text[start:end]` of a caption names its target's region number `region`.
+
+    Under `ground`, whatever else is said of that region has a span too, and each has its `bbox`.
+    """
 
     region: int
     start: int
     end: int
     name: str
+    bbox: Box | None = None
 
 
 @dataclass(frozen=True)
@@ -122,15 +149,20 @@ class Caption:
     name_confidence: float | None = None
     name_alternatives: tuple[Alternative, ...] = ()
     spans: tuple[Span, ...] = ()
-    label: str = ""
+    label: str = ""  # empty if none fits
     label_scores: tuple[Alternative, ...] = ()  # best first, summing to 1
     zoomed: bool = False
     note: str = ""  # what was asked for and could not be done
+    unique: bool | None = None  # under `distinct`: it picks out that one thing in the whole photo
 
 
 @dataclass(frozen=True)
 class Answer:
-    """`attention` (over the image) and `word_weights` (over `question_words`) are by level."""
+    """`attention` (over the image) and `word_weights` (over `question_words`) are by level.
+
+    `premises` are the things that a `checked` question takes for granted, each with the chance
+    that it is there.
+    """
 
     text: str
     confidence: float
@@ -138,6 +170,17 @@ class Answer:
     alternatives: tuple[Alternative, ...] = ()
     question_words: tuple[str, ...] = ()
     word_weights: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    premises: tuple[Alternative, ...] = ()
+
+
+@dataclass(frozen=True)
+class Found:
+    """A thing that fits the text `query`. `score` is the chance that `box` is on such a thing."""
+
+    query: str
+    box: Box
+    score: float
+    mask: Mask | None = None  # if it was asked for, and the thing has an outline
 
 
 @dataclass(frozen=True)
@@ -176,25 +219,3 @@ class Reply(Generic[Result]):
             "caption": np.array([each.text for each in captions], str),
         }
         return added
-
-    def remember(self, image: bytes, items: Sequence[Any]) -> None:
-        """What it is a reply to, for a notebook to draw."""
-        vars(self)["_asked"] = image, items
-
-    def _repr_html_(self) -> str:
-        from lookhere.inline import as_html
-
-        image, items = vars(self).get("_asked", (None, ()))
-        return as_html(self.results, self.receipt.image_size, image, items)
-
-
-@dataclass(frozen=True)
-class FocusedAnswer:
-    """An answer, a caption steered by its attention, and a box around where it looked."""
-
-    answer: str
-    confidence: float
-    alternatives: tuple[Alternative, ...]
-    caption: str
-    box: Box
-    attention: AttentionMap

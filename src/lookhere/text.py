@@ -7,12 +7,12 @@ from nltk.stem.porter import PorterStemmer
 from nltk.tokenize.treebank import TreebankWordTokenizer
 
 
-def _word_set(listing: str) -> frozenset[str]:
+def word_set(listing: str) -> frozenset[str]:
     return frozenset(listing.split())
 
 
 # NLTK's English list of 2019, less the entries with an apostrophe, which `words` never yields.
-STOP_WORDS = _word_set("""
+STOP_WORDS = word_set("""
     a about above after again against ain all am an and any are aren as at be because been
     before being below between both but by can couldn d did didn do does doesn doing don down
     during each few for from further had hadn has hasn have haven having he her here hers
@@ -25,7 +25,7 @@ STOP_WORDS = _word_set("""
 """)
 
 # What a good sentence may say twice: articles, prepositions, pronouns, conjunctions, auxiliaries.
-FUNCTION_WORDS = _word_set("""
+FUNCTION_WORDS = word_set("""
     a an the
     about above across after against along among around as at atop before behind below beneath
     beside between by down during for from in inside into near of off on onto out outside over

@@ -205,13 +205,12 @@ def test_an_ambiguous_table_names_the_file_the_line_and_the_cause(tmp_path, text
         load(tmp_path / "t.csv")
 
 
-@given(st.text("aZ1 ,\né€ß这Чم🐶", max_size=8), st.sampled_from(["", "-le", "-be"]))
-def test_unicode_text_reads_as_written_however_short(tmp_path, text, order):
-    for encoding in ("utf-8", "utf-8-sig", f"utf-16{order}", f"utf-32{order}"):
-        # With no byte order mark, wide text is known by the ASCII that it starts with.
-        written = f"a,{text}" if encoding.endswith(("le", "be")) else text
-        (tmp_path / "t.txt").write_bytes(written.encode(encoding))
-        assert read_text(tmp_path / "t.txt")[0] == written
+@given(st.text("aZ1 ,\né€ß这Чم🐶Ã©", min_size=1, max_size=8))
+def test_unicode_text_reads_as_written_however_short(tmp_path, text):
+    marked = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+    for data in (text.encode(), *(f"\ufeff{text}".encode(encoding) for encoding in marked)):
+        (tmp_path / "t.txt").write_bytes(data)
+        assert read_text(tmp_path / "t.txt")[0] == text
 
 
 @given(st.lists(st.sampled_from(["café", "niño", "5 €", "Größe", "Åsa", "dog"]), max_size=3))
@@ -237,10 +236,13 @@ def test_synonyms_and_other_fields_are_kept(tmp_path):
     assert load(tmp_path / "t.csv").samples[0].annotations[0].extra == {"Seen by": "Ana"}
 
 
-def test_a_legacy_encoding_of_another_script_is_refused_not_garbled(tmp_path):
-    (tmp_path / "t.csv").write_bytes("image,question\na.png,Что это?".encode("cp1251"))
-    with pytest.raises(InvalidInput, match="line 2: is not Unicode; save it as UTF-8"):
-        load(tmp_path / "t.csv")
+@pytest.mark.parametrize("text", ["", "\ufeff", '<?xml encoding="latin-1"?>kočka'])
+def test_only_text_that_is_not_unicode_gets_a_warning(tmp_path, caplog, text):
+    (tmp_path / "t.txt").write_bytes(text.encode())
+    assert (read_text(tmp_path / "t.txt")[0], caplog.text) == (text.lstrip("\ufeff"), "")
+    (tmp_path / "t.txt").write_bytes("Что это?".encode("cp1251"))
+    read_text(tmp_path / "t.txt")
+    assert "t.txt is not UTF-8, and is read as windows-1252" in caplog.text
 
 
 def test_a_bad_cell_fails_its_row_alone(tmp_path):

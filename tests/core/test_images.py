@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 
 from lookhere import AttentionMap, InvalidInput, LimitExceeded, load_image
+from lookhere.datasets.region_files import load_map, load_masks
 from lookhere.images import image_orientation, image_size
-from lookhere.region_files import load_map, load_mask
 from tests.support.data import blocks, png, saved, turned
 
 pillow_heif.register_heif_opener()
@@ -136,4 +136,4 @@ def test_mask_files(tmp_path, kind):
     pixels = {"zero-one": inside, "paint": paint}.get(kind, 255 * inside)
     path = tmp_path / ("mask.jpg" if kind == "lossy" else "mask.png")
     Image.fromarray(pixels).save(path)
-    assert (load_mask(path, (48, 32)).to_array() == inside).all()
+    assert (load_masks(path, (48, 32))[0].to_array() == inside).all()

@@ -9,7 +9,6 @@ from pycocotools import mask as coco_mask
 from lookhere import (
     AttentionMap,
     Box,
-    Decoding,
     InvalidInput,
     Mask,
     Point,
@@ -19,9 +18,8 @@ from lookhere import (
 )
 from lookhere.datasets.coco import segmentation_mask
 from lookhere.framing import BoxFormat, Frame
-from lookhere.geometry import focus_box, mask_coverage, resample
+from lookhere.geometry import mask_coverage, resample
 from lookhere.policies import POLICY_KINDS
-from lookhere.wire import caption as wire
 
 grids = st.tuples(st.integers(1, 30), st.integers(1, 30))
 shapes = array_shapes(min_dims=2, max_dims=2, max_side=20)
@@ -118,10 +116,6 @@ def test_a_polygon_fills_its_inside():
     assert mask[1:4, 2:6].all()
 
 
-def test_the_focus_box_holds_the_peak():
-    assert focus_box(AttentionMap([[0.1, 0], [0, 1]]), (100, 60)) == Box(50, 30, 50, 30)
-
-
 @pytest.mark.parametrize(
     ("name", "values"),
     [
@@ -169,16 +163,3 @@ def test_any_policy_text_round_trips_or_is_an_input_error(text):
 
 def test_the_tapered_policy_eases_after_its_steps():
     assert [Policy.parse(" Tapered-2").strength(step) for step in (1, 2, 3, 9)] == [1, 1, 0.4, 0.4]
-
-
-@given(masks, st.integers(1, 8), st.text(max_size=9), st.booleans())
-def test_a_target_survives_the_wire(pixels, beams, prefix, attention):
-    target = Target(
-        [Box(1.5, 2, 3, 4), Point(0, 0), Mask.from_array(pixels)],
-        avoid=AttentionMap(pixels),
-        policy="limited-0",
-        steering=Steering("area", 1, carry=0, damping=0.5),
-        decoding=Decoding(beams=beams, prefix=prefix, repeat_penalty=0),
-        return_attention=attention,
-    )
-    assert wire.items_from(wire.request_to(b"x", [target], False, False)) == [target]

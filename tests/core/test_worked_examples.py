@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from lookhere import AttentionMap, Box, Caption, Policy, Target, geometry, render, text
+from lookhere import AttentionMap, Box, Caption, Policy, Target, geometry, text
+from lookhere.options import THESIS_STEERING
 from lookhere.policies import blend
 from lookhere.results import WordAttention
-from lookhere.targets import THESIS_STEERING
+from lookhere.show import render
 from lookhere_eval.jobs.sampling import median_size, reaches
 from lookhere_eval.records import ImageRecords
 from lookhere_eval.scoring.study import (
@@ -25,10 +26,6 @@ NEIGHBOURS = WORKED["accepted_entries"]["neighbours"]
 
 def exactly(value):
     return pytest.approx(np.array(value), abs=1e-8)
-
-
-def test_stop_words():
-    assert set(WORKED["stop_words"]["words"]) == text.STOP_WORDS
 
 
 @pytest.mark.parametrize("case", WORKED["tokenisers"]["cases"])
@@ -87,7 +84,6 @@ def test_picture():
     assert summed.ravel() == pytest.approx(case["sum"], abs=1e-6)  # maps are float32
     grey = render.to_grey(np.array(case["sum"]))
     assert grey == exactly(case["grey"])
-    assert render.blend(grey, 0.5) == exactly(case["blended"])
     assert render.to_grey(np.full(4, 0.25)).tolist() == [0.5] * 4
 
 

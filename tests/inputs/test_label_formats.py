@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,8 +11,11 @@ from hypothesis import strategies as st
 from lookhere import Box, InvalidInput
 from lookhere.datasets import DataFiles, load_dataset
 from lookhere.datasets.coco import segmentation_mask
+from lookhere.datasets.yolo_rows import row_format
 from lookhere.errors import attempt
+from lookhere.stored.outputs import Output
 from tests.support.data import blocks, png, turned
+from tests.support.needs import need_coco
 
 SAMPLES = Path(__file__).parent / "samples"
 BOX = Box(8, 12, 16, 12)
@@ -38,6 +42,16 @@ def labelme(kind="rectangle", points=((24, 24), (8, 12))):
     shape = {"label": "café", "points": points, "shape_type": kind}
     content = {"shapes": [shape], "imagePath": "..\\images\\a.png"}
     return json.dumps(content, indent=1, ensure_ascii=False)
+
+
+def label_studio(**shape):
+    shape = shape or {"x": 12.5, "y": 25, "width": 25, "height": 25, "rotation": 0}
+    common = {"id": "k", "from_name": "box", "original_width": 64, "original_height": 48}
+    results = [{**common, "value": shape}, {**common, "value": {"labels": ["café"]}}]
+    results.append({"from_name": "weather", "value": {"choices": ["rain"]}})
+    annotations = [{"result": results}, {"result": [], "was_cancelled": True}]
+    task = {"data": {"photo": "/data/upload/1/0a1b2c3d-a.png"}, "annotations": annotations}
+    return json.dumps([task], indent=1, ensure_ascii=False)
 
 
 def write(folder, files, encoding="utf-8"):
@@ -69,6 +83,8 @@ FORMATS = {
     "voc": {"Annotations/a.xml": voc()},
     "cvat": {"annotations.xml": cvat()},
     "labelme": {"json/a.json": labelme()},
+    "label-studio": {"project-1.json": label_studio()},
+    "result": {"result.json": label_studio()},
 }
 
 
@@ -130,6 +146,69 @@ def test_yolo_keypoints_are_no_polygon(tmp_path):
     assert only_region(tmp_path, files).box() == BOX
 
 
+POSE = "0 0.25 0.375 0.25 0.25 0.2 0.3 {} 0.3 0.45 {} 0.25 0.35 {}"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"a.txt": POSE.format(2, 1, 2)},
+        {"a.txt": POSE.format(0.98, 0.9, 0.5)},
+        {"a.txt": POSE.format(0.98, 0.9, 0.5) + " 0 0 0.1 0.87 3"},
+        {"a.txt": (POSE.format("", "", "") + "\n") * 10},
+        {
+            "labels/a.txt": ROW.strip() + " 0.9 0.9 0.1 0.1",
+            "labels/classes.txt": "dog",
+            "data.yaml": "kpt_shape: [2, 2]\nnames: [dog]",
+        },
+    ],
+    ids=["flags", "confidences", "hidden point, score and track", "bare", "nearer names"],
+)
+def test_keypoints_are_known_without_being_stated(tmp_path, files):
+    [sample] = load(write(tmp_path, {"a.png": None, **files})).samples
+    assert {(region.box(), region.segmentation) for region in sample.annotations} == {(BOX, None)}
+
+
+TRIANGLE = "0 0.125 0.25 0.375 0.25 0.375 0.5"
+
+
+@pytest.mark.parametrize(
+    ("rows", "extras"),
+    [
+        ([f"{ROW[:-1]} 0.9 1"], [{"score": 0.9, "track_id": 1}]),
+        ([f"{ROW[:-1]} 1", f"{ROW[:-1]} 7"], [{"track_id": 1}, {"track_id": 7}]),
+        ([f"{ROW[:-1]} 1", f"{ROW[:-1]} 0.5"], [{"score": 1}, {"score": 0.5}]),
+        (
+            [f"{TRIANGLE} 0.9 1", f"{TRIANGLE} 2", f"{TRIANGLE} 0.8"],
+            [{"score": 0.9, "track_id": 1}, {"track_id": 2}, {"score": 0.8}],
+        ),
+    ],
+)
+def test_track_ids_are_no_corners_and_no_scores(tmp_path, rows, extras):
+    files = {f"{number}.txt": row for number, row in enumerate(rows)}
+    write(tmp_path, files | {name.replace("txt", "png"): None for name in files})
+    found = [region for sample in load(tmp_path).samples for region in sample.annotations]
+    assert [(region.box(), region.extra) for region in found] == [(BOX, extra) for extra in extras]
+
+
+def test_real_outlines_are_not_taken_for_keypoints(tmp_path):
+    samples = [sample for sample in load(need_coco()).samples if sample.size]
+    taken = []
+    for sample in samples:
+        for region in sample.annotations[:2]:
+            if region.segmentation and isinstance(region.segmentation, list):
+                points = np.reshape(region.segmentation[0], (-1, 2)) / sample.size
+                (tmp_path / "a.txt").write_text("0 " + " ".join(f"{v:g}" for v in points.flat))
+                taken.append(row_format([tmp_path / "a.txt"]).keypoints)
+    assert len(taken) > 100
+    assert np.mean(taken) < 0.005  # each alone, which is the hardest case
+
+
+def test_a_polygon_may_end_on_the_edge(tmp_path):
+    write(tmp_path, {"a.png": None, "a.txt": f"0 0 0 1 0 1 1\n{TRIANGLE} 0.125 0.5"})
+    assert [box for _, _, box in regions(tmp_path)] == [Box(0, 0, 64, 48), BOX]
+
+
 def test_yolo_fractions_are_of_the_upright_photo(tmp_path):
     (write(tmp_path, {"a.txt": ROW}) / "a.jpg").write_bytes(turned(blocks(size=(48, 64)), 6))
     assert regions(tmp_path) == [("a.jpg", "0", BOX)]
@@ -185,7 +264,23 @@ def test_a_bad_voc_object_fails_alone(tmp_path):
     swapped, empty, good = load(tmp_path).samples[0].annotations
     assert "a.xml, object 1: xmax must be greater than xmin" in str(attempt(swapped.box))
     assert "a.xml, object 2: lacks a coordinate" in str(attempt(empty.box))
-    assert (good.box(), good.extra) == (BOX, {"difficult": "1"})
+    assert (good.box(), good.extra, good.is_ignored) == (BOX, {"difficult": "1"}, True)
+
+
+def test_labelmes_groups_are_one_thing_and_ignore_is_no_class(tmp_path):
+    shapes = [
+        {"label": "sofa", "group_id": 0, "points": [[8, 12], [12, 12], [12, 24], [8, 24]]},
+        {"label": "cat", "group_id": 0, "points": [[1, 1], [5, 1], [5, 5]]},
+        {"label": "sofa", "group_id": 0, "points": [[20, 12], [24, 24]], "shape_type": "rectangle"},
+        {"label": "cat", "group_id": None, "points": [[1, 1], [5, 1], [5, 5]]},
+        {"label": "__ignore__", "points": [[1, 1], [5, 1], [5, 5]]},
+    ]
+    write(tmp_path, {"a.png": None, "a.json": json.dumps({"shapes": shapes, "imagePath": "a.png"})})
+    dataset = load(tmp_path)
+    sofa, *cats, ignored = dataset.samples[0].annotations
+    assert (sofa.box(), len(cats), dataset.categories) == (BOX, 2, ["sofa", "cat"])
+    assert segmentation_mask(sofa.segmentation, (64, 48)).to_array().sum() == 2 * 4 * 12
+    assert (sofa.is_ignored, ignored.is_ignored, ignored.category) == (False, True, None)
 
 
 TURN = "<attributes><attribute><name>rotation</name><value>90</value></attribute></attributes>"
@@ -202,8 +297,11 @@ ROBNDBOX = "<robndbox><cx>16</cx><cy>18</cy><w>16</w><h>12</h><angle>1.57079633<
         ("x.xml", cvat('<ellipse label="a" cx="16" cy="18" rx="8" ry="6"/>'), BOX),
         ("a.json", labelme("polygon", [[8, 12], [24, 12], [24, 24]]), BOX),
         ("a.json", labelme("circle", [[16, 18], [19, 22]]), Box(11, 13, 10, 10)),
+        ("x.json", label_studio(points=[[12.5, 25], [37.5, 25], [37.5, 50]]), BOX),
+        ("x.json", label_studio(x=25, y=37.5, radiusX=12.5, radiusY=12.5), BOX),
+        ("x.json", label_studio(x=25, y=25, width=25, height=25, rotation=90), Box(4, 12, 12, 16)),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_shapes_have_a_box_and_an_outline(tmp_path, name, text, box):
     region = only_region(tmp_path, {name: text})
@@ -233,6 +331,13 @@ def test_a_shape_that_is_not_read_is_an_error_of_its_own(tmp_path):
             {"q.jsonl": '// ours\n{"image": "a.png", "question_id": 1, "text": "?"}'},
             "line 1: is not",
         ),
+        ({"a.json": '[{"name": "dog", "box": {"x1": 8, "y1": 12}}]'}, r"a\.json: seems"),
+        ({"a.json": '{"predictions": [{"x": 8, "y": 12}]}'}, r"a\.json: seems"),
+        ({"s.ndjson": '{"file": "a.png", "annotations": {"boxes": [[0, 1]]}}'}, "ndjson: seems"),
+        ({"gt/gt.txt": "1,1,912,484,97,109,0,7,1"}, r"gt\.txt: seems"),
+        ({"faces.txt": "a.png\n1\n449 330 122 149 0 0 0"}, r"faces\.txt: seems"),
+        ({"p.csv": 'id,image,label\n1,a.png,"[{""rectanglelabels"":[]}]"'}, r"p\.csv: seems"),
+        ({"via.csv": "filename,region_id,region_shape_attributes\na.png,0,{}"}, "csv: seems"),
         ({"labels.xlsx": ""}, r"labels\.xlsx: seems to hold labels"),
         ({"masks/a.png": None}, r"masks/a\.png: looks like a mask"),
         ({"a.txt": ROW, "a.xml": voc()}, r"YOLO labels \(a.txt\) and Pascal VOC labels"),
@@ -253,6 +358,13 @@ def test_one_of_two_formats_can_be_chosen(tmp_path):
     assert regions(tmp_path, instances=tmp_path / "*.xml") == [("a.png", "café", BOX)]
 
 
+@pytest.mark.parametrize("text", ['[{"image_id": 1, "bbox": [1, 2, 3, 4]}]', '{"box": [1, 2]}'])
+def test_a_detectors_output_is_named_and_does_not_block_the_labels(tmp_path, caplog, text):
+    write(tmp_path, {"a.png": None, "a.txt": ROW, "runs/predictions.json": text})
+    assert regions(tmp_path) == [("a.png", "0", BOX)]
+    assert "predictions.json seems to hold labels too" in caplog.text
+
+
 def test_labels_beside_those_that_are_read_are_named(tmp_path, caplog):
     write(tmp_path, {"a.png": None, "a.txt": ROW, "questions.csv": "image,question\na.png,What?"})
     assert load(tmp_path).samples[0].questions
@@ -268,9 +380,24 @@ def test_other_files_leave_a_folder_plain(tmp_path):
         "poses.txt": "1 0.1 0.2 0.3 0.4 0.5",
         "metadata.csv": "file,width,height,iso\na.png,64,48,100",
         "out.jsonl": '{"image_id": "a.png", "bbox": [1, 2, 3, 4]}',
-        "out.jsonl.manifest.json": '{"questions": 1}',
+        "out.jsonl.manifest.json": '{"lookhere_version": "0.1.0", "questions": 1}',
     }
     assert load(write(tmp_path, others)).digest == digest
+
+
+@pytest.mark.parametrize("labels", [{}, {"a.txt": ROW}])
+def test_our_own_outputs_are_neither_labels_nor_photos(tmp_path, caplog, labels):
+    before = load(write(tmp_path, {"a.png": None, **labels}))
+    coco = {"images": [{"id": 1, "file_name": "a.png"}], "annotations": [{"bbox": [1, 2, 3, 4]}]}
+    Output(tmp_path / "out.json", "export").write(json.dumps(coco))
+    Output(tmp_path / "regions.csv", "export").write("image,x,y,w,h\na.png,1,2,3,4")
+    Output(tmp_path / "a.jpg", "overlay").write(png())
+    lines = '{"image_id": "a.png", "bbox": [1, 2, 3, 4]}'
+    manifest = '{"lookhere_version": "0.1.0"}'
+    write(tmp_path, {"regions.jsonl": lines, "regions.jsonl.manifest.json": manifest})
+    assert load(tmp_path) == before
+    assert ("out.json is lookhere's own output" in caplog.text) == (not labels)
+    assert regions(tmp_path / "regions.csv") == [("a.png", None, Box(1, 2, 3, 4))]
 
 
 def test_the_digest_follows_labels_and_names(tmp_path):
@@ -286,4 +413,4 @@ def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, format, place, junk
         at = place % len(text)
         damaged = {**FORMATS[format], name: text[:at] + junk + text[at + 2 :], "images/a.png": None}
         outcome = attempt(regions, write(tmp_path / format, damaged))
-        assert isinstance(outcome, list) or format in str(outcome)
+        assert isinstance(outcome, list) or format in str(outcome) or name in str(outcome)

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageFile, ImageFilter
 
-from lookhere import InvalidInput, load_image
+from lookhere import ImageKey, InvalidInput, load_image
+from lookhere.datasets.region_files import load_masks
 from lookhere.images import image_orientation, image_payload, image_size
-from lookhere.region_files import load_mask, load_masks
 from tests.support.data import blocks, saved, turned, write_json
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -22,7 +22,8 @@ BLOCK[8:24, 8:24] = True
 
 
 def inside(path):
-    return load_mask(path, (64, 48)).to_array()
+    [mask] = load_masks(path, (64, 48))
+    return mask.to_array()
 
 
 def read_back(folder, values):
@@ -129,8 +130,23 @@ def test_a_list_of_masks_gives_each(tmp_path):
     [record] = json.loads((SAMPLES / "sam-mask-list/a.json").read_text())
     path = write_json(tmp_path / "two.json", [record, {"size": [48, 64], "counts": [0, 3072]}])
     assert [mask.to_array().sum() for mask in load_masks(path, (64, 48))] == [256, 3072]
-    with pytest.raises(InvalidInput, match="holds a list of 2 masks"):
-        inside(path)
+
+
+@pytest.mark.parametrize("floor", [0, 0.001, -0.01])
+@pytest.mark.parametrize("peak", [0.04, 0.5])
+def test_faint_probabilities_are_no_region(tmp_path, floor, peak):
+    with pytest.raises(InvalidInput, match=f"probabilities reach only {peak}"):
+        read_back(tmp_path, np.where(BLOCK, peak, floor))
+
+
+def test_load_image_takes_every_source(tmp_path):
+    path, image = tmp_path / "a.png", blocks(size=(40, 20))
+    image.save(path)
+    with path.open("rb") as file:
+        for source in (path, str(path), path.read_bytes(), file, image, np.asarray(image)):
+            assert load_image(source).tobytes() == image.tobytes()
+    with pytest.raises(InvalidInput, match="a key holds no pixels"):
+        load_image(ImageKey.of(b""))
 
 
 def test_twelve_bits_reach_white(caplog):
@@ -161,6 +177,17 @@ def test_a_mistyped_tag_does_not_spoil_a_turned_photo(tag, format):
     exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + as_text + bytes(4)
     data = saved(blocks(size=(40, 20)), format, exif=exif)
     assert load_image(data).size == image_size(data) == (20, 40)
+
+
+def test_a_palette_has_its_profile_applied():
+    path = SAMPLES / "palette-png-profile/a.png"  # its profile swaps red and green
+    assert np.argmax(Image.open(path).convert("RGB").getpixel((12, 16))) == 1
+    assert np.argmax(load_image(path).getpixel((12, 16))) == 0
+
+
+def test_a_tiff_that_is_not_read_is_still_called_a_tiff():
+    with pytest.raises(InvalidInput, match=r"is a TIFF .* float colour"):
+        load_image(SAMPLES / "float-colour-tiff/a.tif")
 
 
 def test_unreadable_exif_turns_nothing():
@@ -194,3 +221,11 @@ def test_a_lack_of_memory_is_not_blamed_on_the_file(monkeypatch):
     monkeypatch.setattr(ImageFile.ImageFile, "load", exhausted)
     with pytest.raises(MemoryError):
         load_image(data)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(progressive):
+    whole = saved(blocks(), "JPEG", progressive=progressive)
+    assert load_image(whole[:-2]) == load_image(whole)
+    with pytest.raises(InvalidInput, match="truncated"):
+        load_image(whole[:-200])

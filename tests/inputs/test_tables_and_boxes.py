@@ -76,6 +76,10 @@ def test_a_missing_photo_stays_missing(tmp_path, names, images, expected):
         ("CAM1/1.PNG", "cam1/1.png"),
         ("JPEGImages/1.png", "images/train/1.png"),
         ("1.0", "1.png"),
+        ("/data/local-files/?d=1.png", "images/1.png"),
+        ("/data/local-files/?d=photos%5C1.png", "images/1.png"),
+        ("/data/upload/3/0a1b2c3d-1.png", "1.png"),
+        ("https://example.org/1.png?signature=a/b", "1.png"),
     ],
 )
 def test_an_exports_own_paths_resolve(tmp_path, name, image):
@@ -201,6 +205,102 @@ def test_open_images(box_format):
     assert region.is_crowd
 
 
+@pytest.mark.parametrize("named", [False, True])
+@pytest.mark.parametrize(
+    ("name", "text", "box_format", "category"),
+    [
+        ("found.json", '[{"image_id": 1, "category_id": 3, "bbox": [8, 12, 16, 12]}]', None, "3"),
+        (
+            "found.csv",
+            ",xmin,ymin,xmax,ymax,class,name,image\n0,8,12,24,24,0,dog,1.png",
+            None,
+            "dog",
+        ),
+        ("found.csv", "x,y,width,height,class,image_path\n16,18,16,12,dog,1.png", "cxcywh", "dog"),
+        (
+            "metadata.jsonl",
+            '{"file_name": "1.png", "objects": {"bbox": [[8, 12, 16, 12]], "categories": [0]}}',
+            "xywh",
+            "0",
+        ),
+    ],
+    ids=["COCO results", "YOLOv5", "Roboflow", "Hugging Face"],
+)
+def test_detectors_tables(tmp_path, named, name, text, box_format, category):
+    table(tmp_path, text, ["1.png"], name)
+    instances = tmp_path / name if named else None
+    [sample] = load(tmp_path, instances=instances, box_format=box_format).samples
+    [region] = sample.annotations
+    assert (sample.name, region.category, region.box()) == ("1.png", category, Box(8, 12, 16, 12))
+
+
+def test_roboflows_centres_are_not_taken_for_corners(tmp_path):
+    with pytest.raises(InvalidInput, match="x and y are centres; give --box-format cxcywh"):
+        load(table(tmp_path, "x,y,width,height,detection_id,image\n16,18,16,12,d,a.png"))
+
+
+def test_the_names_of_single_things_are_no_classes(tmp_path):
+    table(tmp_path, "image,x,y,w,h,class,name\na.png,8,8,9,9,0,Rex\na.png,8,8,9,9,0,Fido")
+    assert load(tmp_path).categories == ["0"]
+
+
+def coco_file(folder, region=(), image=(), categories=()):
+    content = {
+        "images": [{"id": 1, "file_name": "a.png", **dict(image)}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [8, 8, 9, 9], **dict(region)}],
+        "categories": list(categories),
+    }
+    return write_json(folder / "instances.json", content)
+
+
+def test_spaces_around_a_name_make_no_other_class(tmp_path):
+    categories = [{"id": 1, "name": " dog "}, {"id": 2, "name": "dog"}]
+    assert load(coco_file(tmp_path, categories=categories)).categories == ["dog"]
+    table(
+        tmp_path,
+        '{"image": "a.png", "x": 8, "y": 8, "w": 9, "h": 9, "label": "dog "}',
+        name="t.jsonl",
+    )
+    assert load(tmp_path / "t.jsonl").categories == ["dog"]
+
+
+def test_run_lengths_as_data_frames_write_them():
+    mask = segmentation_mask({"size": [48.0, "64"], "counts": [100.0, "20", 2952]}, (64, 48))
+    assert mask.to_array().sum() == 20
+
+
+def test_lvis_and_open_images_are_partly_labelled(tmp_path):
+    assert load("open-images-csv").partly_labelled
+    assert load(coco_file(tmp_path, image={"neg_category_ids": []})).partly_labelled
+    assert not load(coco_file(tmp_path)).partly_labelled
+    assert not load("table-image-size").partly_labelled
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_crowd", "is_ignored"),
+    [
+        ({"iscrowd": 1, "ignore": 0}, True, False),
+        ({"iscrowd": 1, "attributes": {"occluded": False}}, False, False),  # a mask of CVAT's
+        ({"iscrowd": 1, "attributes": {"occluded": False, "is_crowd": True}}, True, False),
+        ({"ignore": 1}, False, True),
+    ],
+)
+def test_crowds_and_ignored_regions(tmp_path, fields, is_crowd, is_ignored):
+    region = only_region(coco_file(tmp_path, fields))
+    assert (region.is_crowd, region.is_ignored) == (is_crowd, is_ignored)
+
+
+@pytest.mark.parametrize("root", ["garden-things", "brick"])
+def test_roboflows_root_is_no_class(tmp_path, root):
+    listed = [(root, "none"), ("brick", root), ("leaf", root), ("unused", "none")]
+    categories = [
+        {"id": number, "name": name, "supercategory": parent}
+        for number, (name, parent) in enumerate(listed)
+    ]
+    dataset = load(coco_file(tmp_path, categories=categories))
+    assert dataset.categories == ["brick", "leaf", "unused"]
+
+
 def test_open_images_names_its_classes(tmp_path):
     rows = (SAMPLES / "open-images-csv/annotations/train-annotations-bbox.csv").read_text()
     table(tmp_path, rows, ["00ab12.png"], "boxes.csv")
@@ -239,3 +339,10 @@ def test_a_stray_row_does_not_turn_fractions_into_pixels(tmp_path, stray):
         load(table(tmp_path, f"image,label,xmin,ymin,xmax,ymax\n{rows}"))
     [sample] = load(table(tmp_path, f"ImageID,LabelName,XMin,YMin,XMax,YMax\n{rows}")).samples
     assert sample.annotations[1].box() == Box(8, 12, 16, 12)
+
+
+def test_caption_says_that_it_clips_a_box(cli, tmp_path):
+    (tmp_path / "a.png").write_bytes(png(size=(64, 48)))
+    model = "--model", "examples.colour_captioner:ColourCaptioner"
+    code, _, logged = cli("caption", tmp_path / "a.png", "--box", "8,8,90,70", *model)
+    assert (code, "clipped to 8,8,56,40" in logged) == (0, True)

@@ -13,7 +13,7 @@ from lookhere.datasets.coco import segmentation_mask
 from lookhere.datasets.samples import Annotation, Sample, size_mismatch
 from lookhere.errors import InvalidInput
 from lookhere.framing import BoxFormat, Frame
-from lookhere.images import image_orientation, image_size, read_image_file
+from lookhere.images import image_orientation, image_size
 from lookhere.regions import Box, Mask, Size
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,7 @@ def set_upright(samples: Sequence[Sample], source: str, boxes: BoxFormat, stored
         frame = Frame(sample.size or (1, 1))
         if stored or boxes.normalised:
             try:
-                data = read_image_file(sample.path)
+                data = sample.read()
                 frame = Frame(image_size(data), image_orientation(data) if stored else 1)
             except InvalidInput as error:
                 sample.problem = sample.problem or error

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lookhere.datasets.json_file import Entry, JsonFile
-from lookhere.datasets.samples import Annotation, Sample
+from lookhere.datasets.samples import Annotation, Sample, without_point
 from lookhere.errors import InvalidInput
 from lookhere.images import check_size
 from lookhere.limits import LIMITS, check_limit
@@ -38,16 +38,16 @@ def _file_name(entry: Entry) -> str:
     return entry.text("file_name")
 
 
-def add_instances(file: JsonFile, samples: dict[str, Sample]) -> list[str]:
-    """Attach each region to its image. Returns the names of the categories."""
+def add_instances(file: JsonFile, samples: dict[str, Sample]) -> dict[str, str]:
+    """Attach each region to its image. Returns the names of the categories, by id."""
     categories = file.by_id("categories", required=False)
-    names = {key: entry.text("name") for key, entry in categories.items()}
+    names = {key: entry.text("name").strip() for key, entry in categories.items()}
     listed = list(file.entries("annotations"))
     if not any("id" in entry.fields for entry in listed):
         for number, entry in enumerate(listed, 1):
             entry.fields["id"] = number
     seen: set[tuple[str, str]] = set()
-    for entry in listed:
+    for position, entry in enumerate(listed):
         image_id = entry.key("image_id")
         if image_id not in samples:
             problem = entry.error(f"image_id {image_id} is not among the images")
@@ -55,8 +55,20 @@ def add_instances(file: JsonFile, samples: dict[str, Sample]) -> list[str]:
         if (image_id, entry.key("id")) in seen:
             raise entry.error(f"id {entry.id('id')!r} is used twice in image {image_id}")
         seen.add((image_id, entry.key("id")))
-        samples[image_id].annotations.append(_annotation(entry, names))
-    return list(dict.fromkeys(names.values()))
+        samples[image_id].annotations.append(_annotation(entry, names, position))
+    # Roboflow puts a parent of all classes first, which is no class itself.
+    used = {entry.optional_text("category_id") for entry in listed}
+    parents = {str(entry.fields.get("supercategory")) for entry in categories.values()}
+    for key, entry in categories.items():
+        is_root = entry.fields.get("supercategory") == "none" and names[key] in parents
+        if is_root and key not in used:
+            del names[key]
+    return names
+
+
+def is_partly_labelled(file: JsonFile) -> bool:
+    """LVIS lists, for each image, the classes that were looked for and not found."""
+    return any("neg_category_ids" in entry.fields for entry in file.entries("images"))
 
 
 def category_facts(file: JsonFile) -> tuple[dict[str, tuple[str, ...]], dict[str, bool]]:
@@ -64,13 +76,22 @@ def category_facts(file: JsonFile) -> tuple[dict[str, tuple[str, ...]], dict[str
     synonyms: dict[str, tuple[str, ...]] = {}
     in_coco: dict[str, bool] = {}
     for entry in file.entries("categories", required=False):
-        name, listed = entry.text("name"), entry.fields.get("synonyms")
+        name, listed = entry.text("name").strip(), entry.fields.get("synonyms")
         listed = listed if isinstance(listed, list) else [listed]
         if words := [each.replace("_", " ") for each in listed if each and isinstance(each, str)]:
             synonyms[name] = tuple(dict.fromkeys((*synonyms.get(name, ()), *words)))
         if (stated := entry.fields.get("in_coco")) is not None:
             in_coco[name] = in_coco.get(name, False) or is_set(stated)
     return synonyms, in_coco
+
+
+def supercategories(file: JsonFile) -> dict[str, str]:
+    """By the name of each category that states one."""
+    found = {}
+    for entry in file.entries("categories", required=False):
+        if isinstance(group := entry.fields.get("supercategory"), str) and group:
+            found[entry.text("name").strip()] = group
+    return found
 
 
 def add_captions(file: JsonFile, samples: dict[str, Sample]) -> None:
@@ -83,9 +104,12 @@ def segmentation_mask(segmentation: Any, size: Size) -> Mask:
     """A mask from COCO polygons, or from run lengths, compressed or not."""
     try:
         if isinstance(segmentation, dict):
-            height, width = segmentation["size"]
+            height, width = (int(without_point(str(side))) for side in segmentation["size"])
             counts = segmentation["counts"]
-            runs = _expand(counts) if isinstance(counts, str) else counts
+            if isinstance(counts, str):
+                runs = _expand(counts)
+            else:  # scripts and data frames write 48 as 48.0 or "48"
+                runs = [int(without_point(str(count))) for count in counts]
         else:
             (width, height), runs = size, _polygon_runs(segmentation or [], size)
         check_limit("segmentation", len(runs), LIMITS.max_map_cells, "runs")
@@ -160,18 +184,28 @@ def _angle(value: Any) -> float:
         return 0
 
 
-def _annotation(entry: Entry, names: dict[str, str]) -> Annotation:
+def _annotation(entry: Entry, names: dict[str, str], position: int) -> Annotation:
     extra = {key: value for key, value in entry.fields.items() if key not in _OWN_FIELDS}
+    is_crowd, attributes = entry.fields.get("iscrowd"), extra.get("attributes")
+    if isinstance(attributes, dict) and "occluded" in attributes:
+        is_crowd = attributes.get("is_crowd")  # CVAT sets iscrowd on every mask and ellipse
     return Annotation(
         entry.id("id"),
         names.get(entry.optional_text("category_id") or ""),
         entry.fields.get("bbox"),
         entry.fields.get("segmentation"),
-        is_set(entry.fields.get("iscrowd")),
+        is_set(is_crowd),
         extra,
         rotation(extra),
         rotation_note(extra),
+        is_ignored=is_ignored(extra),
+        position=position,
     )
+
+
+def is_ignored(extra: Mapping[str, Any]) -> bool:
+    """VOC's `difficult`, and the `ignore` that converters to COCO make of it."""
+    return any(is_set(extra[key]) for key in extra if key.lower() in ("difficult", "ignore"))
 
 
 def is_set(flag: Any) -> bool:

@@ -7,23 +7,30 @@ from pathlib import Path
 from typing import Any
 
 from lookhere.datasets.samples import Id, id_text
-from lookhere.datasets.text_file import read_text
+from lookhere.datasets.text_file import MAX_SET_BYTES, read_text
 from lookhere.errors import InvalidInput
 from lookhere.regions import Size
 
 
-def read_json(path: Path) -> tuple[Any, str]:
+def read_json(path: Path, limit: int = MAX_SET_BYTES) -> tuple[Any, str]:
     """A file's content and its SHA-256."""
-    text, digest = read_text(path)
+    text, digest = read_text(path, limit)
+    return parse_json(text, str(path)), digest
+
+
+def parse_json(text: str, where: str) -> Any:
     try:
-        return json.loads(text), digest
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InvalidInput(str(path), f"is not valid JSON: {error}") from error
+        raise InvalidInput(where, f"is not valid JSON: {error}") from error
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One object of a JSON list, or one row of a table. `where` names it in errors."""
+    """One object of a JSON list, or one row of a table. `where` names it in errors.
+
+    Such errors may be written into results, so `where` has the file's name and no local path.
+    """
 
     where: str
     fields: dict[str, Any]
@@ -76,7 +83,7 @@ class JsonFile:
         if not isinstance(listed, list):
             raise InvalidInput(str(self.path), f"has no list named {key!r}")
         for index, fields in enumerate(listed):
-            where = f"{self.path}, {key}[{index}]"
+            where = f"{self.path.name}, {key}[{index}]"
             if not isinstance(fields, dict):
                 raise InvalidInput(where, "is not an object")
             yield Entry(where, fields)

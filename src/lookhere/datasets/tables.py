@@ -1,211 +1,56 @@
-"""Regions and questions from a CSV, TSV or JSONL table: one row each."""
+"""Regions and questions from a table: one row each."""
 
 import ast
-import csv
-import io
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from lookhere.datasets import coco, vqa
 from lookhere.datasets.json_file import Entry
 from lookhere.datasets.samples import Annotation, Id, Question, Sample, id_text, without_point
+from lookhere.datasets.table_file import (
+    CLASS_ID_HEADINGS,
+    TableFile,
+    box_columns,
+    has_regions,
+    plain_heading,
+)
 from lookhere.datasets.text_file import read_text
 from lookhere.errors import InvalidInput
 from lookhere.framing import BoxFormat, are_fractions
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
-
-# Our name for a column, and the others that it goes by. Case, spaces and signs do not count.
-_ALIASES = {
-    "image": "file filename imagefile imagename imagepath path photo",
-    "image_id": "",
-    "id": "",
-    "annotation_id": "regionid boxid",
-    "question_id": "",
-    "category": "categoryname class classname label",
-    "question": "",
-    "answer": "multiplechoiceanswer",
-    "bbox": "box",
-    "segmentation": "",
-    "x": "bboxx",
-    "y": "bboxy",
-    "width": "w bboxwidth bboxw",
-    "height": "h bboxheight bboxh",
-    "x1": "xmin left",
-    "y1": "ymin top",
-    "x2": "xmax right",
-    "y2": "ymax bottom",
-    "cx": "xcenter xcentre centerx centrex",
-    "cy": "ycenter ycentre centery centrey",
-}
-_COLUMNS = {
-    alias: name
-    for name, others in _ALIASES.items()
-    for alias in (name.replace("_", ""), *others.split())
-}
-# These count only where no other column has that meaning, and stay among a row's other columns.
-_SECOND_CHOICES = {
-    "labelname": "category",
-    "answers": "answers",
-    "text": "text",
-    **dict.fromkeys(("iscrowd", "isgroupof"), "is_crowd"),
-    **dict.fromkeys(("imagewidth", "imgwidth", "imagew", "imgw"), "image_width"),
-    **dict.fromkeys(("imageheight", "imgheight", "imageh", "imgh"), "image_height"),
-}
-_DELIMITERS = ",;\t|"
-_HEADER_WITHIN = 30  # lines; titles and notes may come first
-_HUGE_CELL = 2**30  # a polygon can be longer than the csv module's default limit
-# Corners come first: `width` and `height` may stand beside them.
-_BOX_COLUMNS = (
-    ("xyxy", ("x1", "y1", "x2", "y2")),
-    ("xywh", ("x", "y", "width", "height")),
-    ("xywh", ("x1", "y1", "width", "height")),
-    ("cxcywh", ("cx", "cy", "width", "height")),
-)
 _EITHER_WAY = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")  # 1,234: a fraction, or thousands?
 _GROUPS = re.compile(r"(?<=[0-9])[ '\u2019](?=[0-9]{3})")
-
-
-class TableFile:
-    """Blank cells are left out of an entry."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        text, self.digest = read_text(path)
-        self.columns: set[str] = set()
-        is_json = path.suffix.lower() in (".jsonl", ".ndjson")
-        self.entries = list(self._json_lines(text) if is_json else self._rows(text))
-        if not self.entries:
-            raise InvalidInput(str(path), "has no rows")
-
-    def _json_lines(self, text: str) -> Iterator[Entry]:
-        # Not splitlines(), which also splits at separators that JSON allows inside a string.
-        for number, line in enumerate(io.StringIO(text, newline=None), 1):
-            where = f"{self.path}, line {number}"
-            if not (line := line.strip().lstrip("\ufeff")):
-                continue
-            try:
-                fields = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                raise InvalidInput(where, f"is not valid JSON: {error}") from error
-            if not isinstance(fields, dict):
-                raise InvalidInput(where, "is not a JSON object")
-            yield self._entry(
-                where, list(fields), _names(where, list(fields)), list(fields.values())
-            )
-
-    def _rows(self, text: str) -> Iterator[Entry]:
-        lines = list(io.StringIO(text, newline=None))
-        csv.field_size_limit(max(csv.field_size_limit(), _HUGE_CELL))
-        if not (found := _header(lines)):
-            examples = "image,x,y,width,height or image,question"
-            raise InvalidInput(str(self.path), f"has no header such as {examples}")
-        start, delimiter = found
-        reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
-        header = next(reader)
-        names, read = _names(f"{self.path}, line {start + 1}", header), reader.line_num
-        for cells in reader:
-            where = f"{self.path}, line {start + read + 1}"
-            spanned, read = lines[start + read : start + reader.line_num], reader.line_num
-            if len(spanned) > 1 and "".join(spanned).count('"') % 2:
-                raise InvalidInput(where, "opens a quotation mark and never closes it")
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise InvalidInput(
-                    where, f"has more cells than the header; quote text that holds {delimiter!r}"
-                )
-            # Joined files repeat their header.
-            if list(map(_plain, cells)) != list(map(_plain, header)) and "".join(cells).strip():
-                yield self._entry(where, header, names, [cell.strip() for cell in cells])
-
-    def _entry(
-        self, where: str, headings: list[str], names: list[str | None], values: list[Any]
-    ) -> Entry:
-        self.columns.update(filter(None, names))
-        entry = Entry(where, {})
-        for heading, name, value in zip(headings, names, values, strict=False):
-            if value in ("", None):
-                continue
-            if name:
-                entry.fields[name] = value
-            if heading.strip() and _plain(heading) not in _COLUMNS:
-                entry.extra[heading.strip()] = value
-        return entry
-
-
-def glimpsed_columns(text: str, suffix: str) -> set[str]:
-    """The columns that we know, from the start of a file. None, unless one names the image."""
-    lines = text.splitlines()[:_HEADER_WITHIN]
-    headings: list[str] = []
-    if suffix in (".jsonl", ".ndjson"):
-        keys = (re.findall(r'"([^"]+)"\s*:', line) for line in lines)
-        headings = next(filter(None, keys), [])
-    elif found := _header(lines):
-        headings = _cells(lines[found[0]], found[1])
-    known = set(filter(None, map(_meaning, map(_plain, headings))))
-    return known if known & {"image", "image_id"} else set()
-
-
-def has_regions(columns: set[str]) -> bool:
-    in_columns = any(columns.issuperset(names) for _, names in _BOX_COLUMNS)
-    return in_columns or bool(columns & {"bbox", "segmentation"})
-
-
-def has_questions(columns: set[str]) -> bool:
-    """LLaVA's files have the question as `text`; without its id, that may be a caption."""
-    return "question" in columns or {"question_id", "text"} <= columns
-
-
-def _header(lines: list[str]) -> tuple[int, str] | None:
-    """Its line and its delimiter."""
-    for start, line in enumerate(lines[:_HEADER_WITHIN]):
-        for delimiter in _DELIMITERS:
-            known = {_meaning(_plain(cell)) for cell in _cells(line, delimiter)} - {None}
-            if len(known) > 1 and known & {"image", "image_id"}:
-                return start, delimiter
-    return None
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-
-
-def _meaning(plain: str) -> str | None:
-    return _COLUMNS.get(plain) or _SECOND_CHOICES.get(plain)
-
-
-@lru_cache(maxsize=1024)  # asked again for every row
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]+", "", heading).lower()
-
-
-def _names(where: str, headings: list[str]) -> list[str | None]:
-    names = [_COLUMNS.get(_plain(heading)) for heading in headings]
-    for name in filter(None, names):
-        if len(same := [h for h, other in zip(headings, names, strict=True) if other == name]) > 1:
-            raise InvalidInput(where, f"{same[0]!r} and {same[1]!r} both mean {name}; rename one")
-    for position, heading in enumerate(headings):
-        if (second := _SECOND_CHOICES.get(_plain(heading))) and second not in names:
-            names[position] = second
-    return names
 
 
 def add_regions(
     table: TableFile, stated: BoxFormat | None, sample_of: Callable[[Entry], Sample]
 ) -> BoxFormat | None:
     """Attach each row to its image. Returns the format that the flag or the header states."""
-    layout, columns = next(
-        ((layout, names) for layout, names in _BOX_COLUMNS if table.columns.issuperset(names)),
-        (None, ()),
-    )
+    layout, columns = box_columns(table)
     if not has_regions(table.columns):
         wanted = "x,y,width,height, or x1,y1,x2,y2, or bbox; nor a question column"
-        raise InvalidInput(str(table.path), f"has no box columns: {wanted}")
+        problem = f"has no box columns: {wanted}. Export nested lists of boxes as COCO"
+        raise InvalidInput(str(table.path), problem)
+    headings = set(map(plain_heading, table.entries[0].extra))
+    if (
+        not layout
+        and not stated
+        and table.path.suffix.lower() == ".json"
+        and "categoryid" in headings
+    ):
+        stated = BoxFormat("xywh")  # COCO's list of results
+    if columns[:2] == ("x", "y") and stated and stated.layout == "cxcywh":
+        layout = "cxcywh"
+    elif columns[:2] == ("x", "y") and not stated and "detectionid" in headings:
+        problem = (
+            "looks like Roboflow's, whose x and y are centres; give --box-format cxcywh or xywh"
+        )
+        raise InvalidInput(str(table.path), problem)
     if not layout and not stated and "bbox" in table.columns:
         raise InvalidInput(str(table.path), "does not say what bbox holds; give --box-format")
     if layout and stated and stated.layout != layout:
@@ -222,9 +67,9 @@ def add_regions(
         [number(entry, value) for value in box] if isinstance(box, list) else box
         for entry, box in zip(table.entries, boxes, strict=True)
     ]
-    is_open_images = layout == "xyxy" and "labelname" in map(_plain, table.entries[0].extra)
-    class_names = _class_descriptions(table.path) if is_open_images else {}
-    if is_open_images and not stated:
+    is_coded = is_open_images(table)
+    class_names = _class_descriptions(table.path) if is_coded else names_by_number(table)
+    if is_open_images(table) and not stated:
         usable = [box for box in boxes if all(isinstance(value, int | float) for value in box)]
         stated = BoxFormat("xyxy", normalised=True) if are_fractions(usable) else None
     # Fractions fit an image of any size.
@@ -232,7 +77,7 @@ def add_regions(
     seen: set[tuple[str, str]] = set()
     for position, (entry, box) in enumerate(zip(table.entries, boxes, strict=True), 1):
         sample = sample_of(entry)
-        category = without_point(entry.optional_text("category") or "")
+        category = without_point((entry.optional_text("category") or "").strip())
         annotation = Annotation(
             _row_id(entry, "annotation_id", position, table, sample, seen),
             class_names.get(category.lower(), category) or None,
@@ -241,11 +86,41 @@ def add_regions(
             coco.is_set(entry.fields.get("is_crowd")),
             entry.extra,
             note=coco.rotation_note(entry.extra),
+            is_ignored=coco.is_ignored(entry.extra),
+            position=position - 1,
         )
         sample.annotations.append(annotation)
         if size_columns:
             _set_size(sample, entry, [number(entry, entry.fields.get(n)) for n in size_columns])
     return stated or (BoxFormat(layout, normalised=None) if layout else None)
+
+
+def names_by_number(table: TableFile) -> dict[str, str]:
+    """In YOLOv5's tables, `class` is a number, and `name` is what it stands for."""
+    names: dict[str, str] = {}
+    for entry in table.entries:
+        number, name = without_point(str(entry.fields.get("category"))), entry.extra.get("name")
+        if not number.isdecimal() or not name or names.setdefault(number, str(name)) != name:
+            return {}
+    return names
+
+
+def class_ids(table: TableFile, regions: Iterable[Annotation]) -> dict[str, str]:
+    """Names by id, where the class is a number or has one beside it."""
+    names: dict[str, str] = {}
+    for region in (each for each in regions if each.category):
+        beside = (
+            value for key, value in region.extra.items() if plain_heading(key) in CLASS_ID_HEADINGS
+        )
+        key = without_point(str(next(beside, table.entries[region.position].fields["category"])))
+        if names.setdefault(key, str(region.category)) != region.category:
+            return {}
+    return names
+
+
+def is_open_images(table: TableFile) -> bool:
+    has_corners = table.columns >= {"x1", "y1", "x2", "y2"}
+    return has_corners and "labelname" in map(plain_heading, table.entries[0].extra)
 
 
 def _class_descriptions(table: Path) -> dict[str, str]:

@@ -31,7 +31,7 @@ class CaptionRequest(_message.Message):
     def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., targets: _Optional[_Iterable[_Union[Target, _Mapping]]] = ..., priority: _Optional[_Union[_common_pb2.Priority, str]] = ..., no_store: bool = ...) -> None: ...
 
 class Target(_message.Message):
-    __slots__ = ("regions", "avoid", "policy", "steering", "decoding", "return_attention", "zoom", "labels", "in_order", "distinct", "segment")
+    __slots__ = ("regions", "avoid", "policy", "steering", "decoding", "return_attention", "zoom", "labels", "in_order", "distinct", "segment", "name", "skip_second_look", "ground")
     REGIONS_FIELD_NUMBER: _ClassVar[int]
     AVOID_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
@@ -43,6 +43,9 @@ class Target(_message.Message):
     IN_ORDER_FIELD_NUMBER: _ClassVar[int]
     DISTINCT_FIELD_NUMBER: _ClassVar[int]
     SEGMENT_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SKIP_SECOND_LOOK_FIELD_NUMBER: _ClassVar[int]
+    GROUND_FIELD_NUMBER: _ClassVar[int]
     regions: _containers.RepeatedCompositeFieldContainer[Region]
     avoid: _containers.RepeatedCompositeFieldContainer[Region]
     policy: str
@@ -54,7 +57,10 @@ class Target(_message.Message):
     in_order: bool
     distinct: bool
     segment: bool
-    def __init__(self, regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., avoid: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., policy: _Optional[str] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., decoding: _Optional[_Union[Decoding, _Mapping]] = ..., return_attention: bool = ..., zoom: bool = ..., labels: _Optional[_Iterable[str]] = ..., in_order: bool = ..., distinct: bool = ..., segment: bool = ...) -> None: ...
+    name: str
+    skip_second_look: bool
+    ground: bool
+    def __init__(self, regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., avoid: _Optional[_Iterable[_Union[Region, _Mapping]]] = ..., policy: _Optional[str] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., decoding: _Optional[_Union[Decoding, _Mapping]] = ..., return_attention: bool = ..., zoom: bool = ..., labels: _Optional[_Iterable[str]] = ..., in_order: bool = ..., distinct: bool = ..., segment: bool = ..., name: _Optional[str] = ..., skip_second_look: bool = ..., ground: bool = ...) -> None: ...
 
 class Region(_message.Message):
     __slots__ = ("box", "point", "mask", "map", "whole_image")
@@ -105,16 +111,20 @@ class WholeImage(_message.Message):
     def __init__(self) -> None: ...
 
 class Steering(_message.Message):
-    __slots__ = ("region_map", "sharpen", "carry", "damping")
+    __slots__ = ("region_map", "sharpen", "carry", "damping", "layers", "heads")
     REGION_MAP_FIELD_NUMBER: _ClassVar[int]
     SHARPEN_FIELD_NUMBER: _ClassVar[int]
     CARRY_FIELD_NUMBER: _ClassVar[int]
     DAMPING_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    HEADS_FIELD_NUMBER: _ClassVar[int]
     region_map: RegionMap
     sharpen: float
     carry: float
     damping: float
-    def __init__(self, region_map: _Optional[_Union[RegionMap, str]] = ..., sharpen: _Optional[float] = ..., carry: _Optional[float] = ..., damping: _Optional[float] = ...) -> None: ...
+    layers: str
+    heads: str
+    def __init__(self, region_map: _Optional[_Union[RegionMap, str]] = ..., sharpen: _Optional[float] = ..., carry: _Optional[float] = ..., damping: _Optional[float] = ..., layers: _Optional[str] = ..., heads: _Optional[str] = ...) -> None: ...
 
 class Decoding(_message.Message):
     __slots__ = ("max_tokens", "min_tokens", "beams", "candidates", "prefix", "repeat_penalty", "list_penalty", "instruction")
@@ -153,7 +163,7 @@ class CaptionResult(_message.Message):
     def __init__(self, caption: _Optional[_Union[Caption, _Mapping]] = ..., error: _Optional[_Union[_common_pb2.Error, _Mapping]] = ...) -> None: ...
 
 class Caption(_message.Message):
-    __slots__ = ("text", "log_probability", "cut_off", "words", "end_attention", "alternatives", "name", "name_confidence", "name_alternatives", "spans", "label", "label_scores", "zoomed", "note")
+    __slots__ = ("text", "log_probability", "cut_off", "words", "end_attention", "alternatives", "name", "name_confidence", "name_alternatives", "spans", "label", "label_scores", "zoomed", "note", "unique")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     LOG_PROBABILITY_FIELD_NUMBER: _ClassVar[int]
     CUT_OFF_FIELD_NUMBER: _ClassVar[int]
@@ -168,6 +178,7 @@ class Caption(_message.Message):
     LABEL_SCORES_FIELD_NUMBER: _ClassVar[int]
     ZOOMED_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
+    UNIQUE_FIELD_NUMBER: _ClassVar[int]
     text: str
     log_probability: float
     cut_off: bool
@@ -182,7 +193,8 @@ class Caption(_message.Message):
     label_scores: _containers.RepeatedCompositeFieldContainer[RankedText]
     zoomed: bool
     note: str
-    def __init__(self, text: _Optional[str] = ..., log_probability: _Optional[float] = ..., cut_off: bool = ..., words: _Optional[_Iterable[_Union[WordAttention, _Mapping]]] = ..., end_attention: _Optional[_Union[_common_pb2.AttentionMap, _Mapping]] = ..., alternatives: _Optional[_Iterable[_Union[Caption, _Mapping]]] = ..., name: _Optional[str] = ..., name_confidence: _Optional[float] = ..., name_alternatives: _Optional[_Iterable[_Union[RankedText, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ..., label: _Optional[str] = ..., label_scores: _Optional[_Iterable[_Union[RankedText, _Mapping]]] = ..., zoomed: bool = ..., note: _Optional[str] = ...) -> None: ...
+    unique: bool
+    def __init__(self, text: _Optional[str] = ..., log_probability: _Optional[float] = ..., cut_off: bool = ..., words: _Optional[_Iterable[_Union[WordAttention, _Mapping]]] = ..., end_attention: _Optional[_Union[_common_pb2.AttentionMap, _Mapping]] = ..., alternatives: _Optional[_Iterable[_Union[Caption, _Mapping]]] = ..., name: _Optional[str] = ..., name_confidence: _Optional[float] = ..., name_alternatives: _Optional[_Iterable[_Union[RankedText, _Mapping]]] = ..., spans: _Optional[_Iterable[_Union[Span, _Mapping]]] = ..., label: _Optional[str] = ..., label_scores: _Optional[_Iterable[_Union[RankedText, _Mapping]]] = ..., zoomed: bool = ..., note: _Optional[str] = ..., unique: bool = ...) -> None: ...
 
 class RankedText(_message.Message):
     __slots__ = ("text", "confidence")
@@ -193,16 +205,18 @@ class RankedText(_message.Message):
     def __init__(self, text: _Optional[str] = ..., confidence: _Optional[float] = ...) -> None: ...
 
 class Span(_message.Message):
-    __slots__ = ("region", "start", "end", "name")
+    __slots__ = ("region", "start", "end", "name", "bbox")
     REGION_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     END_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    BBOX_FIELD_NUMBER: _ClassVar[int]
     region: int
     start: int
     end: int
     name: str
-    def __init__(self, region: _Optional[int] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., name: _Optional[str] = ...) -> None: ...
+    bbox: Box
+    def __init__(self, region: _Optional[int] = ..., start: _Optional[int] = ..., end: _Optional[int] = ..., name: _Optional[str] = ..., bbox: _Optional[_Union[Box, _Mapping]] = ...) -> None: ...
 
 class ScoreRequest(_message.Message):
     __slots__ = ("image", "targets", "texts", "names", "priority", "no_store")
@@ -291,3 +305,63 @@ class GetCaptionInfoResponse(_message.Message):
     steering: Steering
     decoding: Decoding
     def __init__(self, model: _Optional[_Union[_common_pb2.ModelInfo, _Mapping]] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., decoding: _Optional[_Union[Decoding, _Mapping]] = ...) -> None: ...
+
+class ExplainRequest(_message.Message):
+    __slots__ = ("image", "questions", "like", "mask", "priority", "no_store")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    QUESTIONS_FIELD_NUMBER: _ClassVar[int]
+    LIKE_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    PRIORITY_FIELD_NUMBER: _ClassVar[int]
+    NO_STORE_FIELD_NUMBER: _ClassVar[int]
+    image: _common_pb2.Image
+    questions: _containers.RepeatedCompositeFieldContainer[Answered]
+    like: Target
+    mask: bool
+    priority: _common_pb2.Priority
+    no_store: bool
+    def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., questions: _Optional[_Iterable[_Union[Answered, _Mapping]]] = ..., like: _Optional[_Union[Target, _Mapping]] = ..., mask: bool = ..., priority: _Optional[_Union[_common_pb2.Priority, str]] = ..., no_store: bool = ...) -> None: ...
+
+class Answered(_message.Message):
+    __slots__ = ("question", "answer", "attention", "premises", "regions")
+    QUESTION_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    ATTENTION_FIELD_NUMBER: _ClassVar[int]
+    PREMISES_FIELD_NUMBER: _ClassVar[int]
+    REGIONS_FIELD_NUMBER: _ClassVar[int]
+    question: str
+    answer: str
+    attention: _common_pb2.AttentionMap
+    premises: _containers.RepeatedCompositeFieldContainer[RankedText]
+    regions: _containers.RepeatedCompositeFieldContainer[Region]
+    def __init__(self, question: _Optional[str] = ..., answer: _Optional[str] = ..., attention: _Optional[_Union[_common_pb2.AttentionMap, _Mapping]] = ..., premises: _Optional[_Iterable[_Union[RankedText, _Mapping]]] = ..., regions: _Optional[_Iterable[_Union[Region, _Mapping]]] = ...) -> None: ...
+
+class ExplainResponse(_message.Message):
+    __slots__ = ("results", "receipt")
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    RECEIPT_FIELD_NUMBER: _ClassVar[int]
+    results: _containers.RepeatedCompositeFieldContainer[ExplainResult]
+    receipt: _common_pb2.Receipt
+    def __init__(self, results: _Optional[_Iterable[_Union[ExplainResult, _Mapping]]] = ..., receipt: _Optional[_Union[_common_pb2.Receipt, _Mapping]] = ...) -> None: ...
+
+class ExplainResult(_message.Message):
+    __slots__ = ("evidence", "error")
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    evidence: Evidence
+    error: _common_pb2.Error
+    def __init__(self, evidence: _Optional[_Union[Evidence, _Mapping]] = ..., error: _Optional[_Union[_common_pb2.Error, _Mapping]] = ...) -> None: ...
+
+class Evidence(_message.Message):
+    __slots__ = ("caption", "name", "box", "mask", "missing")
+    CAPTION_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    BOX_FIELD_NUMBER: _ClassVar[int]
+    MASK_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    caption: str
+    name: str
+    box: Box
+    mask: Mask
+    missing: str
+    def __init__(self, caption: _Optional[str] = ..., name: _Optional[str] = ..., box: _Optional[_Union[Box, _Mapping]] = ..., mask: _Optional[_Union[Mask, _Mapping]] = ..., missing: _Optional[str] = ...) -> None: ...

@@ -25,6 +25,11 @@ class CaptionServiceStub(object):
                 request_serializer=lookhere_dot_v1_dot_caption__pb2.ScoreRequest.SerializeToString,
                 response_deserializer=lookhere_dot_v1_dot_caption__pb2.ScoreResponse.FromString,
                 )
+        self.Explain = channel.unary_unary(
+                '/lookhere.v1.CaptionService/Explain',
+                request_serializer=lookhere_dot_v1_dot_caption__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=lookhere_dot_v1_dot_caption__pb2.ExplainResponse.FromString,
+                )
         self.ListNearestWords = channel.unary_unary(
                 '/lookhere.v1.CaptionService/ListNearestWords',
                 request_serializer=lookhere_dot_v1_dot_caption__pb2.ListNearestWordsRequest.SerializeToString,
@@ -50,6 +55,13 @@ class CaptionServiceServicer(object):
 
     def Score(self, request, context):
         """Encodes one image once and gives the probability of each text for every target.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Explain(self, request, context):
+        """Gives the evidence for each of VqaService's answers. Each succeeds or fails alone.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -81,6 +93,11 @@ def add_CaptionServiceServicer_to_server(servicer, server):
                     servicer.Score,
                     request_deserializer=lookhere_dot_v1_dot_caption__pb2.ScoreRequest.FromString,
                     response_serializer=lookhere_dot_v1_dot_caption__pb2.ScoreResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=lookhere_dot_v1_dot_caption__pb2.ExplainRequest.FromString,
+                    response_serializer=lookhere_dot_v1_dot_caption__pb2.ExplainResponse.SerializeToString,
             ),
             'ListNearestWords': grpc.unary_unary_rpc_method_handler(
                     servicer.ListNearestWords,
@@ -134,6 +151,23 @@ class CaptionService(object):
         return grpc.experimental.unary_unary(request, target, '/lookhere.v1.CaptionService/Score',
             lookhere_dot_v1_dot_caption__pb2.ScoreRequest.SerializeToString,
             lookhere_dot_v1_dot_caption__pb2.ScoreResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/lookhere.v1.CaptionService/Explain',
+            lookhere_dot_v1_dot_caption__pb2.ExplainRequest.SerializeToString,
+            lookhere_dot_v1_dot_caption__pb2.ExplainResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

@@ -55,7 +55,7 @@ class Error(_message.Message):
     def __init__(self, reason: _Optional[str] = ..., field: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Receipt(_message.Message):
-    __slots__ = ("image_key", "image_width", "image_height", "features", "queue_seconds", "compute_seconds", "model_revision", "model_precision")
+    __slots__ = ("image_key", "image_width", "image_height", "features", "queue_seconds", "compute_seconds", "model_revision", "model_precision", "namer_revision")
     IMAGE_KEY_FIELD_NUMBER: _ClassVar[int]
     IMAGE_WIDTH_FIELD_NUMBER: _ClassVar[int]
     IMAGE_HEIGHT_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +64,7 @@ class Receipt(_message.Message):
     COMPUTE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     MODEL_REVISION_FIELD_NUMBER: _ClassVar[int]
     MODEL_PRECISION_FIELD_NUMBER: _ClassVar[int]
+    NAMER_REVISION_FIELD_NUMBER: _ClassVar[int]
     image_key: str
     image_width: int
     image_height: int
@@ -72,10 +73,11 @@ class Receipt(_message.Message):
     compute_seconds: float
     model_revision: str
     model_precision: str
-    def __init__(self, image_key: _Optional[str] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., features: _Optional[_Union[FeatureSource, str]] = ..., queue_seconds: _Optional[float] = ..., compute_seconds: _Optional[float] = ..., model_revision: _Optional[str] = ..., model_precision: _Optional[str] = ...) -> None: ...
+    namer_revision: str
+    def __init__(self, image_key: _Optional[str] = ..., image_width: _Optional[int] = ..., image_height: _Optional[int] = ..., features: _Optional[_Union[FeatureSource, str]] = ..., queue_seconds: _Optional[float] = ..., compute_seconds: _Optional[float] = ..., model_revision: _Optional[str] = ..., model_precision: _Optional[str] = ..., namer_revision: _Optional[str] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_image_bytes", "max_image_pixels", "max_items", "max_regions", "max_map_cells", "max_text_characters", "max_tokens", "max_beams", "max_texts", "max_windows", "max_side", "max_request_regions", "max_request_runs", "max_reply_bytes")
+    __slots__ = ("max_image_bytes", "max_image_pixels", "max_items", "max_regions", "max_map_cells", "max_text_characters", "max_tokens", "max_beams", "max_texts", "max_windows", "max_side", "max_request_regions", "max_request_runs", "max_reply_bytes", "max_request_tokens")
     MAX_IMAGE_BYTES_FIELD_NUMBER: _ClassVar[int]
     MAX_IMAGE_PIXELS_FIELD_NUMBER: _ClassVar[int]
     MAX_ITEMS_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +92,7 @@ class Limits(_message.Message):
     MAX_REQUEST_REGIONS_FIELD_NUMBER: _ClassVar[int]
     MAX_REQUEST_RUNS_FIELD_NUMBER: _ClassVar[int]
     MAX_REPLY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MAX_REQUEST_TOKENS_FIELD_NUMBER: _ClassVar[int]
     max_image_bytes: int
     max_image_pixels: int
     max_items: int
@@ -104,10 +107,11 @@ class Limits(_message.Message):
     max_request_regions: int
     max_request_runs: int
     max_reply_bytes: int
-    def __init__(self, max_image_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., max_items: _Optional[int] = ..., max_regions: _Optional[int] = ..., max_map_cells: _Optional[int] = ..., max_text_characters: _Optional[int] = ..., max_tokens: _Optional[int] = ..., max_beams: _Optional[int] = ..., max_texts: _Optional[int] = ..., max_windows: _Optional[int] = ..., max_side: _Optional[int] = ..., max_request_regions: _Optional[int] = ..., max_request_runs: _Optional[int] = ..., max_reply_bytes: _Optional[int] = ...) -> None: ...
+    max_request_tokens: int
+    def __init__(self, max_image_bytes: _Optional[int] = ..., max_image_pixels: _Optional[int] = ..., max_items: _Optional[int] = ..., max_regions: _Optional[int] = ..., max_map_cells: _Optional[int] = ..., max_text_characters: _Optional[int] = ..., max_tokens: _Optional[int] = ..., max_beams: _Optional[int] = ..., max_texts: _Optional[int] = ..., max_windows: _Optional[int] = ..., max_side: _Optional[int] = ..., max_request_regions: _Optional[int] = ..., max_request_runs: _Optional[int] = ..., max_reply_bytes: _Optional[int] = ..., max_request_tokens: _Optional[int] = ...) -> None: ...
 
 class ModelInfo(_message.Message):
-    __slots__ = ("name", "revision", "grid_height", "grid_width", "precision", "device", "policies", "default_policy", "levels", "answers", "limits", "abilities")
+    __slots__ = ("name", "revision", "grid_height", "grid_width", "precision", "device", "policies", "default_policy", "levels", "answers", "limits", "abilities", "namer", "layers", "heads")
     NAME_FIELD_NUMBER: _ClassVar[int]
     REVISION_FIELD_NUMBER: _ClassVar[int]
     GRID_HEIGHT_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +124,9 @@ class ModelInfo(_message.Message):
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     LIMITS_FIELD_NUMBER: _ClassVar[int]
     ABILITIES_FIELD_NUMBER: _ClassVar[int]
+    NAMER_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    HEADS_FIELD_NUMBER: _ClassVar[int]
     name: str
     revision: str
     grid_height: int
@@ -132,4 +139,7 @@ class ModelInfo(_message.Message):
     answers: _containers.RepeatedScalarFieldContainer[str]
     limits: Limits
     abilities: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., grid_height: _Optional[int] = ..., grid_width: _Optional[int] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., policies: _Optional[_Iterable[str]] = ..., default_policy: _Optional[str] = ..., levels: _Optional[_Iterable[str]] = ..., answers: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., abilities: _Optional[_Iterable[str]] = ...) -> None: ...
+    namer: ModelInfo
+    layers: int
+    heads: int
+    def __init__(self, name: _Optional[str] = ..., revision: _Optional[str] = ..., grid_height: _Optional[int] = ..., grid_width: _Optional[int] = ..., precision: _Optional[str] = ..., device: _Optional[str] = ..., policies: _Optional[_Iterable[str]] = ..., default_policy: _Optional[str] = ..., levels: _Optional[_Iterable[str]] = ..., answers: _Optional[_Iterable[str]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., abilities: _Optional[_Iterable[str]] = ..., namer: _Optional[_Union[ModelInfo, _Mapping]] = ..., layers: _Optional[int] = ..., heads: _Optional[int] = ...) -> None: ...

@@ -16,7 +16,7 @@ from lookhere.v1 import caption_pb2 as lookhere_dot_v1_dot_caption__pb2
 from lookhere.v1 import common_pb2 as lookhere_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1alookhere/v1/describe.proto\x12\x0blookhere.v1\x1a\x19lookhere/v1/caption.proto\x1a\x18lookhere/v1/common.proto\"\xec\x01\n\x0f\x44\x65scribeRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12\x18\n\x0bmax_regions\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x1b\n\x0emin_confidence\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12!\n\x04like\x18\x04 \x01(\x0b\x32\x13.lookhere.v1.Target\x12\'\n\x08priority\x18\x05 \x01(\x0e\x32\x15.lookhere.v1.Priority\x12\x10\n\x08no_store\x18\x06 \x01(\x08\x42\x0e\n\x0c_max_regionsB\x11\n\x0f_min_confidence\"\x8b\x01\n\x10\x44\x65scribeResponse\x12\x0f\n\x07\x63\x61ption\x18\x01 \x01(\t\x12#\n\x07regions\x18\x02 \x03(\x0b\x32\x12.lookhere.v1.Thing\x12%\n\x07receipt\x18\x03 \x01(\x0b\x32\x14.lookhere.v1.Receipt\x12\x1a\n\x12segmenter_revision\x18\x04 \x01(\t\"n\n\x05Thing\x12\x1d\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x10.lookhere.v1.Box\x12\x1f\n\x04mask\x18\x02 \x01(\x0b\x32\x11.lookhere.v1.Mask\x12%\n\x07\x63\x61ption\x18\x03 \x01(\x0b\x32\x14.lookhere.v1.Caption\"\x94\x01\n\x0eSegmentRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12$\n\x07regions\x18\x02 \x03(\x0b\x32\x13.lookhere.v1.Region\x12\'\n\x08priority\x18\x03 \x01(\x0e\x32\x15.lookhere.v1.Priority\x12\x10\n\x08no_store\x18\x04 \x01(\x08\"e\n\x0fSegmentResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.lookhere.v1.SegmentResult\x12%\n\x07receipt\x18\x02 \x01(\x0b\x32\x14.lookhere.v1.Receipt\"\x81\x01\n\rSegmentResult\x12!\n\x04mask\x18\x01 \x01(\x0b\x32\x11.lookhere.v1.MaskH\x00\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.lookhere.v1.ErrorH\x00\x12\x1d\n\x03\x62ox\x18\x03 \x01(\x0b\x32\x10.lookhere.v1.BoxB\t\n\x07outcome\"\x18\n\x16GetDescribeInfoRequest\"@\n\x17GetDescribeInfoResponse\x12%\n\x05model\x18\x01 \x01(\x0b\x32\x16.lookhere.v1.ModelInfo2\xfe\x01\n\x0f\x44\x65scribeService\x12G\n\x08\x44\x65scribe\x12\x1c.lookhere.v1.DescribeRequest\x1a\x1d.lookhere.v1.DescribeResponse\x12\x44\n\x07Segment\x12\x1b.lookhere.v1.SegmentRequest\x1a\x1c.lookhere.v1.SegmentResponse\x12\\\n\x0fGetDescribeInfo\x12#.lookhere.v1.GetDescribeInfoRequest\x1a$.lookhere.v1.GetDescribeInfoResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1alookhere/v1/describe.proto\x12\x0blookhere.v1\x1a\x19lookhere/v1/caption.proto\x1a\x18lookhere/v1/common.proto\"\xec\x01\n\x0f\x44\x65scribeRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12\x18\n\x0bmax_regions\x18\x02 \x01(\rH\x00\x88\x01\x01\x12\x1b\n\x0emin_confidence\x18\x03 \x01(\x01H\x01\x88\x01\x01\x12!\n\x04like\x18\x04 \x01(\x0b\x32\x13.lookhere.v1.Target\x12\'\n\x08priority\x18\x05 \x01(\x0e\x32\x15.lookhere.v1.Priority\x12\x10\n\x08no_store\x18\x06 \x01(\x08\x42\x0e\n\x0c_max_regionsB\x11\n\x0f_min_confidence\"\xad\x01\n\x10\x44\x65scribeResponse\x12\x0f\n\x07\x63\x61ption\x18\x01 \x01(\t\x12#\n\x07regions\x18\x02 \x03(\x0b\x32\x12.lookhere.v1.Thing\x12%\n\x07receipt\x18\x03 \x01(\x0b\x32\x14.lookhere.v1.Receipt\x12\x1a\n\x12segmenter_revision\x18\x04 \x01(\t\x12 \n\x05spans\x18\x05 \x03(\x0b\x32\x11.lookhere.v1.Span\"n\n\x05Thing\x12\x1d\n\x03\x62ox\x18\x01 \x01(\x0b\x32\x10.lookhere.v1.Box\x12\x1f\n\x04mask\x18\x02 \x01(\x0b\x32\x11.lookhere.v1.Mask\x12%\n\x07\x63\x61ption\x18\x03 \x01(\x0b\x32\x14.lookhere.v1.Caption\"\x94\x01\n\x0eSegmentRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12$\n\x07regions\x18\x02 \x03(\x0b\x32\x13.lookhere.v1.Region\x12\'\n\x08priority\x18\x03 \x01(\x0e\x32\x15.lookhere.v1.Priority\x12\x10\n\x08no_store\x18\x04 \x01(\x08\"e\n\x0fSegmentResponse\x12+\n\x07results\x18\x01 \x03(\x0b\x32\x1a.lookhere.v1.SegmentResult\x12%\n\x07receipt\x18\x02 \x01(\x0b\x32\x14.lookhere.v1.Receipt\"\x81\x01\n\rSegmentResult\x12!\n\x04mask\x18\x01 \x01(\x0b\x32\x11.lookhere.v1.MaskH\x00\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.lookhere.v1.ErrorH\x00\x12\x1d\n\x03\x62ox\x18\x03 \x01(\x0b\x32\x10.lookhere.v1.BoxB\t\n\x07outcome\"\x18\n\x16GetDescribeInfoRequest\"@\n\x17GetDescribeInfoResponse\x12%\n\x05model\x18\x01 \x01(\x0b\x32\x16.lookhere.v1.ModelInfo2\xfe\x01\n\x0f\x44\x65scribeService\x12G\n\x08\x44\x65scribe\x12\x1c.lookhere.v1.DescribeRequest\x1a\x1d.lookhere.v1.DescribeResponse\x12\x44\n\x07Segment\x12\x1b.lookhere.v1.SegmentRequest\x1a\x1c.lookhere.v1.SegmentResponse\x12\\\n\x0fGetDescribeInfo\x12#.lookhere.v1.GetDescribeInfoRequest\x1a$.lookhere.v1.GetDescribeInfoResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -26,19 +26,19 @@ if _descriptor._USE_C_DESCRIPTORS == False:
   _globals['_DESCRIBEREQUEST']._serialized_start=97
   _globals['_DESCRIBEREQUEST']._serialized_end=333
   _globals['_DESCRIBERESPONSE']._serialized_start=336
-  _globals['_DESCRIBERESPONSE']._serialized_end=475
-  _globals['_THING']._serialized_start=477
-  _globals['_THING']._serialized_end=587
-  _globals['_SEGMENTREQUEST']._serialized_start=590
-  _globals['_SEGMENTREQUEST']._serialized_end=738
-  _globals['_SEGMENTRESPONSE']._serialized_start=740
-  _globals['_SEGMENTRESPONSE']._serialized_end=841
-  _globals['_SEGMENTRESULT']._serialized_start=844
-  _globals['_SEGMENTRESULT']._serialized_end=973
-  _globals['_GETDESCRIBEINFOREQUEST']._serialized_start=975
-  _globals['_GETDESCRIBEINFOREQUEST']._serialized_end=999
-  _globals['_GETDESCRIBEINFORESPONSE']._serialized_start=1001
-  _globals['_GETDESCRIBEINFORESPONSE']._serialized_end=1065
-  _globals['_DESCRIBESERVICE']._serialized_start=1068
-  _globals['_DESCRIBESERVICE']._serialized_end=1322
+  _globals['_DESCRIBERESPONSE']._serialized_end=509
+  _globals['_THING']._serialized_start=511
+  _globals['_THING']._serialized_end=621
+  _globals['_SEGMENTREQUEST']._serialized_start=624
+  _globals['_SEGMENTREQUEST']._serialized_end=772
+  _globals['_SEGMENTRESPONSE']._serialized_start=774
+  _globals['_SEGMENTRESPONSE']._serialized_end=875
+  _globals['_SEGMENTRESULT']._serialized_start=878
+  _globals['_SEGMENTRESULT']._serialized_end=1007
+  _globals['_GETDESCRIBEINFOREQUEST']._serialized_start=1009
+  _globals['_GETDESCRIBEINFOREQUEST']._serialized_end=1033
+  _globals['_GETDESCRIBEINFORESPONSE']._serialized_start=1035
+  _globals['_GETDESCRIBEINFORESPONSE']._serialized_end=1099
+  _globals['_DESCRIBESERVICE']._serialized_start=1102
+  _globals['_DESCRIBESERVICE']._serialized_end=1356
 # @@protoc_insertion_point(module_scope)

@@ -24,16 +24,18 @@ class DescribeRequest(_message.Message):
     def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., max_regions: _Optional[int] = ..., min_confidence: _Optional[float] = ..., like: _Optional[_Union[_caption_pb2.Target, _Mapping]] = ..., priority: _Optional[_Union[_common_pb2.Priority, str]] = ..., no_store: bool = ...) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("caption", "regions", "receipt", "segmenter_revision")
+    __slots__ = ("caption", "regions", "receipt", "segmenter_revision", "spans")
     CAPTION_FIELD_NUMBER: _ClassVar[int]
     REGIONS_FIELD_NUMBER: _ClassVar[int]
     RECEIPT_FIELD_NUMBER: _ClassVar[int]
     SEGMENTER_REVISION_FIELD_NUMBER: _ClassVar[int]
+    SPANS_FIELD_NUMBER: _ClassVar[int]
     caption: str
     regions: _containers.RepeatedCompositeFieldContainer[Thing]
     receipt: _common_pb2.Receipt
     segmenter_revision: str
-    def __init__(self, caption: _Optional[str] = ..., regions: _Optional[_Iterable[_Union[Thing, _Mapping]]] = ..., receipt: _Optional[_Union[_common_pb2.Receipt, _Mapping]] = ..., segmenter_revision: _Optional[str] = ...) -> None: ...
+    spans: _containers.RepeatedCompositeFieldContainer[_caption_pb2.Span]
+    def __init__(self, caption: _Optional[str] = ..., regions: _Optional[_Iterable[_Union[Thing, _Mapping]]] = ..., receipt: _Optional[_Union[_common_pb2.Receipt, _Mapping]] = ..., segmenter_revision: _Optional[str] = ..., spans: _Optional[_Iterable[_Union[_caption_pb2.Span, _Mapping]]] = ...) -> None: ...
 
 class Thing(_message.Message):
     __slots__ = ("box", "mask", "caption")

@@ -6,8 +6,8 @@ from lookhere.v1 import describe_pb2 as lookhere_dot_v1_dot_describe__pb2
 
 
 class DescribeServiceStub(object):
-    """Finds and outlines things. A captioner started with --describe serves it at its own address,
-    and then lists the ability "segment"; if it names things, "describe" too.
+    """Finds and outlines things. A captioner serves it at its own address. Its calls need one started
+    with --describe, which lists the ability "segment"; if it names things, "describe" too.
     """
 
     def __init__(self, channel):
@@ -34,8 +34,8 @@ class DescribeServiceStub(object):
 
 
 class DescribeServiceServicer(object):
-    """Finds and outlines things. A captioner started with --describe serves it at its own address,
-    and then lists the ability "segment"; if it names things, "describe" too.
+    """Finds and outlines things. A captioner serves it at its own address. Its calls need one started
+    with --describe, which lists the ability "segment"; if it names things, "describe" too.
     """
 
     def Describe(self, request, context):
@@ -85,8 +85,8 @@ def add_DescribeServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class DescribeService(object):
-    """Finds and outlines things. A captioner started with --describe serves it at its own address,
-    and then lists the ability "segment"; if it names things, "describe" too.
+    """Finds and outlines things. A captioner serves it at its own address. Its calls need one started
+    with --describe, which lists the ability "segment"; if it names things, "describe" too.
     """
 
     @staticmethod

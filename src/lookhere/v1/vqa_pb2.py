@@ -16,7 +16,7 @@ from lookhere.v1 import caption_pb2 as lookhere_dot_v1_dot_caption__pb2
 from lookhere.v1 import common_pb2 as lookhere_dot_v1_dot_common__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15lookhere/v1/vqa.proto\x12\x0blookhere.v1\x1a\x19lookhere/v1/caption.proto\x1a\x18lookhere/v1/common.proto\"\x97\x01\n\rAnswerRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12(\n\tquestions\x18\x02 \x03(\x0b\x32\x15.lookhere.v1.Question\x12\'\n\x08priority\x18\x03 \x01(\x0e\x32\x15.lookhere.v1.Priority\x12\x10\n\x08no_store\x18\x04 \x01(\x08\"j\n\x08Question\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x19\n\x0c\x61lternatives\x18\x02 \x01(\rH\x00\x88\x01\x01\x12$\n\x07regions\x18\x03 \x03(\x0b\x32\x13.lookhere.v1.RegionB\x0f\n\r_alternatives\"c\n\x0e\x41nswerResponse\x12*\n\x07results\x18\x01 \x03(\x0b\x32\x19.lookhere.v1.AnswerResult\x12%\n\x07receipt\x18\x02 \x01(\x0b\x32\x14.lookhere.v1.Receipt\"e\n\x0c\x41nswerResult\x12%\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x13.lookhere.v1.AnswerH\x00\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.lookhere.v1.ErrorH\x00\x42\t\n\x07outcome\"\x9f\x01\n\x06\x41nswer\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\x12.\n\x0c\x61lternatives\x18\x03 \x03(\x0b\x32\x18.lookhere.v1.Alternative\x12\x16\n\x0equestion_words\x18\x04 \x03(\t\x12+\n\x06levels\x18\x05 \x03(\x0b\x32\x1b.lookhere.v1.LevelAttention\"/\n\x0b\x41lternative\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\"_\n\x0eLevelAttention\x12\r\n\x05level\x18\x01 \x01(\t\x12(\n\x05image\x18\x02 \x01(\x0b\x32\x19.lookhere.v1.AttentionMap\x12\x14\n\x0cword_weights\x18\x03 \x03(\x02\"\x13\n\x11GetVqaInfoRequest\";\n\x12GetVqaInfoResponse\x12%\n\x05model\x18\x01 \x01(\x0b\x32\x16.lookhere.v1.ModelInfo2\x9e\x01\n\nVqaService\x12\x41\n\x06\x41nswer\x12\x1a.lookhere.v1.AnswerRequest\x1a\x1b.lookhere.v1.AnswerResponse\x12M\n\nGetVqaInfo\x12\x1e.lookhere.v1.GetVqaInfoRequest\x1a\x1f.lookhere.v1.GetVqaInfoResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15lookhere/v1/vqa.proto\x12\x0blookhere.v1\x1a\x19lookhere/v1/caption.proto\x1a\x18lookhere/v1/common.proto\"\xb1\x01\n\rAnswerRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12(\n\tquestions\x18\x02 \x03(\x0b\x32\x15.lookhere.v1.Question\x12\'\n\x08priority\x18\x03 \x01(\x0e\x32\x15.lookhere.v1.Priority\x12\x10\n\x08no_store\x18\x04 \x01(\x08\x12\x18\n\x10return_attention\x18\x14 \x01(\x08\"{\n\x08Question\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x19\n\x0c\x61lternatives\x18\x02 \x01(\rH\x00\x88\x01\x01\x12$\n\x07regions\x18\x03 \x03(\x0b\x32\x13.lookhere.v1.Region\x12\x0f\n\x07\x63hecked\x18\x04 \x01(\x08\x42\x0f\n\r_alternatives\"c\n\x0e\x41nswerResponse\x12*\n\x07results\x18\x01 \x03(\x0b\x32\x19.lookhere.v1.AnswerResult\x12%\n\x07receipt\x18\x02 \x01(\x0b\x32\x14.lookhere.v1.Receipt\"e\n\x0c\x41nswerResult\x12%\n\x06\x61nswer\x18\x01 \x01(\x0b\x32\x13.lookhere.v1.AnswerH\x00\x12#\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.lookhere.v1.ErrorH\x00\x42\t\n\x07outcome\"\xca\x01\n\x06\x41nswer\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\x12.\n\x0c\x61lternatives\x18\x03 \x03(\x0b\x32\x18.lookhere.v1.Alternative\x12\x16\n\x0equestion_words\x18\x04 \x03(\t\x12+\n\x06levels\x18\x05 \x03(\x0b\x32\x1b.lookhere.v1.LevelAttention\x12)\n\x08premises\x18\x06 \x03(\x0b\x32\x17.lookhere.v1.RankedText\"/\n\x0b\x41lternative\x12\x0c\n\x04text\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\"_\n\x0eLevelAttention\x12\r\n\x05level\x18\x01 \x01(\t\x12(\n\x05image\x18\x02 \x01(\x0b\x32\x19.lookhere.v1.AttentionMap\x12\x14\n\x0cword_weights\x18\x03 \x03(\x02\"\x13\n\x11GetVqaInfoRequest\";\n\x12GetVqaInfoResponse\x12%\n\x05model\x18\x01 \x01(\x0b\x32\x16.lookhere.v1.ModelInfo2\x9e\x01\n\nVqaService\x12\x41\n\x06\x41nswer\x12\x1a.lookhere.v1.AnswerRequest\x1a\x1b.lookhere.v1.AnswerResponse\x12M\n\nGetVqaInfo\x12\x1e.lookhere.v1.GetVqaInfoRequest\x1a\x1f.lookhere.v1.GetVqaInfoResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -24,23 +24,23 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'lookhere.v1.vqa_pb2', _glob
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_ANSWERREQUEST']._serialized_start=92
-  _globals['_ANSWERREQUEST']._serialized_end=243
-  _globals['_QUESTION']._serialized_start=245
-  _globals['_QUESTION']._serialized_end=351
-  _globals['_ANSWERRESPONSE']._serialized_start=353
-  _globals['_ANSWERRESPONSE']._serialized_end=452
-  _globals['_ANSWERRESULT']._serialized_start=454
-  _globals['_ANSWERRESULT']._serialized_end=555
-  _globals['_ANSWER']._serialized_start=558
-  _globals['_ANSWER']._serialized_end=717
-  _globals['_ALTERNATIVE']._serialized_start=719
-  _globals['_ALTERNATIVE']._serialized_end=766
-  _globals['_LEVELATTENTION']._serialized_start=768
-  _globals['_LEVELATTENTION']._serialized_end=863
-  _globals['_GETVQAINFOREQUEST']._serialized_start=865
-  _globals['_GETVQAINFOREQUEST']._serialized_end=884
-  _globals['_GETVQAINFORESPONSE']._serialized_start=886
-  _globals['_GETVQAINFORESPONSE']._serialized_end=945
-  _globals['_VQASERVICE']._serialized_start=948
-  _globals['_VQASERVICE']._serialized_end=1106
+  _globals['_ANSWERREQUEST']._serialized_end=269
+  _globals['_QUESTION']._serialized_start=271
+  _globals['_QUESTION']._serialized_end=394
+  _globals['_ANSWERRESPONSE']._serialized_start=396
+  _globals['_ANSWERRESPONSE']._serialized_end=495
+  _globals['_ANSWERRESULT']._serialized_start=497
+  _globals['_ANSWERRESULT']._serialized_end=598
+  _globals['_ANSWER']._serialized_start=601
+  _globals['_ANSWER']._serialized_end=803
+  _globals['_ALTERNATIVE']._serialized_start=805
+  _globals['_ALTERNATIVE']._serialized_end=852
+  _globals['_LEVELATTENTION']._serialized_start=854
+  _globals['_LEVELATTENTION']._serialized_end=949
+  _globals['_GETVQAINFOREQUEST']._serialized_start=951
+  _globals['_GETVQAINFOREQUEST']._serialized_end=970
+  _globals['_GETVQAINFORESPONSE']._serialized_start=972
+  _globals['_GETVQAINFORESPONSE']._serialized_end=1031
+  _globals['_VQASERVICE']._serialized_start=1034
+  _globals['_VQASERVICE']._serialized_end=1192
 # @@protoc_insertion_point(module_scope)

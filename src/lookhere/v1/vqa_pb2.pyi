@@ -8,26 +8,30 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class AnswerRequest(_message.Message):
-    __slots__ = ("image", "questions", "priority", "no_store")
+    __slots__ = ("image", "questions", "priority", "no_store", "return_attention")
     IMAGE_FIELD_NUMBER: _ClassVar[int]
     QUESTIONS_FIELD_NUMBER: _ClassVar[int]
     PRIORITY_FIELD_NUMBER: _ClassVar[int]
     NO_STORE_FIELD_NUMBER: _ClassVar[int]
+    RETURN_ATTENTION_FIELD_NUMBER: _ClassVar[int]
     image: _common_pb2.Image
     questions: _containers.RepeatedCompositeFieldContainer[Question]
     priority: _common_pb2.Priority
     no_store: bool
-    def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., questions: _Optional[_Iterable[_Union[Question, _Mapping]]] = ..., priority: _Optional[_Union[_common_pb2.Priority, str]] = ..., no_store: bool = ...) -> None: ...
+    return_attention: bool
+    def __init__(self, image: _Optional[_Union[_common_pb2.Image, _Mapping]] = ..., questions: _Optional[_Iterable[_Union[Question, _Mapping]]] = ..., priority: _Optional[_Union[_common_pb2.Priority, str]] = ..., no_store: bool = ..., return_attention: bool = ...) -> None: ...
 
 class Question(_message.Message):
-    __slots__ = ("text", "alternatives", "regions")
+    __slots__ = ("text", "alternatives", "regions", "checked")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     ALTERNATIVES_FIELD_NUMBER: _ClassVar[int]
     REGIONS_FIELD_NUMBER: _ClassVar[int]
+    CHECKED_FIELD_NUMBER: _ClassVar[int]
     text: str
     alternatives: int
     regions: _containers.RepeatedCompositeFieldContainer[_caption_pb2.Region]
-    def __init__(self, text: _Optional[str] = ..., alternatives: _Optional[int] = ..., regions: _Optional[_Iterable[_Union[_caption_pb2.Region, _Mapping]]] = ...) -> None: ...
+    checked: bool
+    def __init__(self, text: _Optional[str] = ..., alternatives: _Optional[int] = ..., regions: _Optional[_Iterable[_Union[_caption_pb2.Region, _Mapping]]] = ..., checked: bool = ...) -> None: ...
 
 class AnswerResponse(_message.Message):
     __slots__ = ("results", "receipt")
@@ -46,18 +50,20 @@ class AnswerResult(_message.Message):
     def __init__(self, answer: _Optional[_Union[Answer, _Mapping]] = ..., error: _Optional[_Union[_common_pb2.Error, _Mapping]] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("text", "confidence", "alternatives", "question_words", "levels")
+    __slots__ = ("text", "confidence", "alternatives", "question_words", "levels", "premises")
     TEXT_FIELD_NUMBER: _ClassVar[int]
     CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
     ALTERNATIVES_FIELD_NUMBER: _ClassVar[int]
     QUESTION_WORDS_FIELD_NUMBER: _ClassVar[int]
     LEVELS_FIELD_NUMBER: _ClassVar[int]
+    PREMISES_FIELD_NUMBER: _ClassVar[int]
     text: str
     confidence: float
     alternatives: _containers.RepeatedCompositeFieldContainer[Alternative]
     question_words: _containers.RepeatedScalarFieldContainer[str]
     levels: _containers.RepeatedCompositeFieldContainer[LevelAttention]
-    def __init__(self, text: _Optional[str] = ..., confidence: _Optional[float] = ..., alternatives: _Optional[_Iterable[_Union[Alternative, _Mapping]]] = ..., question_words: _Optional[_Iterable[str]] = ..., levels: _Optional[_Iterable[_Union[LevelAttention, _Mapping]]] = ...) -> None: ...
+    premises: _containers.RepeatedCompositeFieldContainer[_caption_pb2.RankedText]
+    def __init__(self, text: _Optional[str] = ..., confidence: _Optional[float] = ..., alternatives: _Optional[_Iterable[_Union[Alternative, _Mapping]]] = ..., question_words: _Optional[_Iterable[str]] = ..., levels: _Optional[_Iterable[_Union[LevelAttention, _Mapping]]] = ..., premises: _Optional[_Iterable[_Union[_caption_pb2.RankedText, _Mapping]]] = ...) -> None: ...
 
 class Alternative(_message.Message):
     __slots__ = ("text", "confidence")

@@ -17,7 +17,7 @@ from lookhere.v1 import common_pb2 as lookhere_dot_v1_dot_common__pb2
 from lookhere.v1 import vqa_pb2 as lookhere_dot_v1_dot_vqa__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15lookhere/v1/web.proto\x12\x0blookhere.v1\x1a\x19lookhere/v1/caption.proto\x1a\x18lookhere/v1/common.proto\x1a\x15lookhere/v1/vqa.proto\"\x98\x01\n\nAskRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12\x10\n\x08question\x18\x02 \x01(\t\x12\r\n\x05level\x18\x03 \x01(\t\x12\x0e\n\x06policy\x18\x04 \x01(\t\x12\x10\n\x08no_store\x18\x05 \x01(\x08\x12$\n\x07regions\x18\x06 \x03(\x0b\x32\x13.lookhere.v1.Region\"\xbf\x01\n\x0b\x41skResponse\x12\x0e\n\x06\x61nswer\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\x12.\n\x0c\x61lternatives\x18\x03 \x03(\x0b\x32\x18.lookhere.v1.Alternative\x12\x0f\n\x07\x63\x61ption\x18\x04 \x01(\t\x12\x1d\n\x03\x62ox\x18\x05 \x01(\x0b\x32\x10.lookhere.v1.Box\x12,\n\tattention\x18\x06 \x01(\x0b\x32\x19.lookhere.v1.AttentionMap\"\x1e\n\x0ePreviewRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\">\n\x0fPreviewResponse\x12\x0c\n\x04jpeg\x18\x01 \x01(\x0c\x12\r\n\x05width\x18\x02 \x01(\r\x12\x0e\n\x06height\x18\x03 \x01(\r\"^\n\x0cInfoResponse\x12)\n\tcaptioner\x18\x01 \x01(\x0b\x32\x16.lookhere.v1.ModelInfo\x12#\n\x03vqa\x18\x02 \x01(\x0b\x32\x16.lookhere.v1.ModelInfob\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15lookhere/v1/web.proto\x12\x0blookhere.v1\x1a\x19lookhere/v1/caption.proto\x1a\x18lookhere/v1/common.proto\x1a\x15lookhere/v1/vqa.proto\"\xb2\x01\n\nAskRequest\x12!\n\x05image\x18\x01 \x01(\x0b\x32\x12.lookhere.v1.Image\x12\x10\n\x08question\x18\x02 \x01(\t\x12\r\n\x05level\x18\x03 \x01(\t\x12\x0e\n\x06policy\x18\x04 \x01(\t\x12\x10\n\x08no_store\x18\x05 \x01(\x08\x12$\n\x07regions\x18\x06 \x03(\x0b\x32\x13.lookhere.v1.Region\x12\x18\n\x10return_attention\x18\x07 \x01(\x08\"\x8d\x02\n\x0b\x41skResponse\x12\x0e\n\x06\x61nswer\x18\x01 \x01(\t\x12\x12\n\nconfidence\x18\x02 \x01(\x01\x12.\n\x0c\x61lternatives\x18\x03 \x03(\x0b\x32\x18.lookhere.v1.Alternative\x12\x0f\n\x07\x63\x61ption\x18\x04 \x01(\t\x12\x1d\n\x03\x62ox\x18\x05 \x01(\x0b\x32\x10.lookhere.v1.Box\x12,\n\tattention\x18\x06 \x01(\x0b\x32\x19.lookhere.v1.AttentionMap\x12\x0c\n\x04sure\x18\x07 \x01(\x08\x12\x0c\n\x04name\x18\x08 \x01(\t\x12\x1f\n\x04mask\x18\t \x01(\x0b\x32\x11.lookhere.v1.Mask\x12\x0f\n\x07missing\x18\n \x01(\t\"1\n\x0ePreviewRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x11\n\tfull_size\x18\x02 \x01(\x08\">\n\x0fPreviewResponse\x12\x0c\n\x04jpeg\x18\x01 \x01(\x0c\x12\r\n\x05width\x18\x02 \x01(\r\x12\x0e\n\x06height\x18\x03 \x01(\r\"^\n\x0cInfoResponse\x12)\n\tcaptioner\x18\x01 \x01(\x0b\x32\x16.lookhere.v1.ModelInfo\x12#\n\x03vqa\x18\x02 \x01(\x0b\x32\x16.lookhere.v1.ModelInfob\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -25,13 +25,13 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'lookhere.v1.web_pb2', _glob
 if _descriptor._USE_C_DESCRIPTORS == False:
   DESCRIPTOR._options = None
   _globals['_ASKREQUEST']._serialized_start=115
-  _globals['_ASKREQUEST']._serialized_end=267
-  _globals['_ASKRESPONSE']._serialized_start=270
-  _globals['_ASKRESPONSE']._serialized_end=461
-  _globals['_PREVIEWREQUEST']._serialized_start=463
-  _globals['_PREVIEWREQUEST']._serialized_end=493
-  _globals['_PREVIEWRESPONSE']._serialized_start=495
-  _globals['_PREVIEWRESPONSE']._serialized_end=557
-  _globals['_INFORESPONSE']._serialized_start=559
-  _globals['_INFORESPONSE']._serialized_end=653
+  _globals['_ASKREQUEST']._serialized_end=293
+  _globals['_ASKRESPONSE']._serialized_start=296
+  _globals['_ASKRESPONSE']._serialized_end=565
+  _globals['_PREVIEWREQUEST']._serialized_start=567
+  _globals['_PREVIEWREQUEST']._serialized_end=616
+  _globals['_PREVIEWRESPONSE']._serialized_start=618
+  _globals['_PREVIEWRESPONSE']._serialized_end=680
+  _globals['_INFORESPONSE']._serialized_start=682
+  _globals['_INFORESPONSE']._serialized_end=776
 # @@protoc_insertion_point(module_scope)

@@ -11,7 +11,6 @@ from lookhere.errors import (
     Unauthenticated,
     Unavailable,
 )
-from lookhere.v1 import common_pb2 as pb
 
 _REASON, _FIELD = "lookhere-reason", "lookhere-field"
 _CODES = {
@@ -36,8 +35,8 @@ def error_of(failure: grpc.RpcError, address: str) -> LookhereError:
     metadata = {entry[0]: entry[1] for entry in failure.trailing_metadata() or ()}
     reason, field = metadata.get(_REASON, ""), metadata.get(_FIELD, "request")
     if code == grpc.StatusCode.INVALID_ARGUMENT:
-        problem = details.removeprefix(f"{field}: ")
-        return item_error_from(pb.Error(reason=reason, field=field, message=problem))
+        kind = LimitExceeded if reason == LimitExceeded.reason else InvalidInput
+        return kind(field, details.removeprefix(f"{field}: "))
     if reason == ImageNotCached.reason:
         return ImageNotCached(details)
     if code == grpc.StatusCode.UNAUTHENTICATED:
@@ -54,12 +53,3 @@ def error_of(failure: grpc.RpcError, address: str) -> LookhereError:
     if code == grpc.StatusCode.UNIMPLEMENTED:
         return InvalidInput("address", f"{address} is another kind of service; are they swapped?")
     return LookhereError(f"{address}: {code.name}: {details}")
-
-
-def item_error_to(error: InvalidInput) -> pb.Error:
-    return pb.Error(reason=error.reason, field=error.field, message=error.problem)
-
-
-def item_error_from(message: pb.Error) -> InvalidInput:
-    kind = LimitExceeded if message.reason == LimitExceeded.reason else InvalidInput
-    return kind(message.field, message.message)

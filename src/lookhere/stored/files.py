@@ -3,25 +3,52 @@
 import fcntl
 import json
 import os
+import secrets
+import stat
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from lookhere.errors import InvalidInput
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+@contextmanager
+def replacing(path: Path, field: str = "out") -> Iterator[Path]:
+    """A draft to fill, which takes the place of `path` once it is whole.
+
+    A link is followed, and the permissions of the file that was there are kept.
+    """
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".lookhere-{secrets.token_hex(8)}")
     try:
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        before = target.stat() if target.exists() else None
+        draft.touch(0o600 if before else 0o666, exist_ok=False)
+        yield draft
+        with draft.open("rb") as file:
             os.fsync(file.fileno())
-        draft.replace(path)
+        if before:
+            with suppress(PermissionError):  # only root may give a file to another user
+                os.chown(draft, -1, before.st_gid)
+                os.chown(draft, before.st_uid, -1)
+            draft.chmod(stat.S_IMODE(before.st_mode))
+        draft.replace(target)
     except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise InvalidInput("out", f"cannot write {path}: {error.strerror}") from error
+        raise InvalidInput(field, f"cannot write {path}: {error.strerror or error}") from error
+    finally:
+        with suppress(OSError):
+            draft.unlink()
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    """For a file whose place is known to be ours. One that a user names is an `Output`."""
+    with replacing(path) as draft:
+        draft.write_bytes(as_bytes(content))
+
+
+def as_bytes(content: str | bytes) -> bytes:
+    return content.encode(errors="backslashreplace") if isinstance(content, str) else content
 
 
 def open_alone(path: Path) -> BinaryIO:
@@ -31,12 +58,13 @@ def open_alone(path: Path) -> BinaryIO:
         file = path.open("ab", buffering=0)
     except OSError as error:
         raise InvalidInput("out", f"cannot write {path}: {error.strerror}") from error
-    try:
+    with suppress(BlockingIOError):
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        raise InvalidInput("out", f"another run is writing to {path}") from None
-    return file
+        # The run that held the lock may have replaced the file since it was opened here.
+        if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+            return file
+    file.close()
+    raise InvalidInput("out", f"another run is writing to {path}")
 
 
 def read_versioned(path: Path, newest_version: int) -> dict[str, Any]:
@@ -59,9 +87,8 @@ def check_unchanged(
 ) -> None:
     """Refuse to resume, naming the first thing in `parts` that differs."""
     for part in parts:
-        if change := next(
-            _changes(part, before.get(part), json.loads(json.dumps(now[part]))), None
-        ):
+        was, is_now = json.loads(json.dumps([before.get(part), now[part]]))  # tuples become lists
+        if change := next(_changes(part, was, is_now), None):
             raise InvalidInput(
                 "out", f"cannot resume {resumed}: {change}; undo that, or use another --out"
             )
@@ -72,4 +99,5 @@ def _changes(name: str, before: Any, now: Any) -> Iterator[str]:
         for key in sorted(before.keys() | now.keys()):
             yield from _changes(f"{name}.{key}", before.get(key), now.get(key))
     elif before != now:
-        yield f"{name} was {json.dumps(before)[:80]} and is now {json.dumps(now)[:80]}"
+        was, is_now = ("unset" if v is None else json.dumps(v)[:80] for v in (before, now))
+        yield f"{name} was {was} and is now {is_now}"

@@ -1,11 +1,10 @@
 """The one record of a caption. JSON output, `annotate`'s lines and runs are views of it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from lookhere.errors import InvalidInput
-from lookhere.results import Alternative, Caption
+from lookhere.results import Alternative, Caption, Span
 
 _DIGITS = 4
 
@@ -19,14 +18,20 @@ def caption_record(result: Caption | InvalidInput, per_word: bool = False) -> di
         "log_probability": round(result.log_probability, _DIGITS),
         "cut_off": result.cut_off,
     }
-    if result.name_confidence is not None:
+    if result.name or result.name_confidence is not None:
+        confidence = result.name_confidence  # a name that the caller gave has none
         record["name"] = result.name
-        record["name_confidence"] = round(result.name_confidence, _DIGITS)
+        record["name_confidence"] = None if confidence is None else round(confidence, _DIGITS)
         record["name_alternatives"] = _ranked(result.name_alternatives)
+    if result.label_scores:
+        record["label"] = result.label or None  # none of them fits
+        record["label_scores"] = _ranked(result.label_scores)
+    if result.unique is not None:
+        record["unique"] = result.unique
+    # A lone span with no box says no more than the name does.
+    has_spans = len(result.spans) > 1 or any(span.bbox for span in result.spans)
     optional = {
-        "label": result.label,
-        "label_scores": _ranked(result.label_scores),
-        "spans": [asdict(span) for span in result.spans] if len(result.spans) > 1 else None,
+        "spans": span_records(result.spans) if has_spans else None,
         "zoomed": result.zoomed,
         "note": result.note,
         "alternatives": [caption_record(other, per_word) for other in result.alternatives],
@@ -44,6 +49,16 @@ def line_fields(result: Caption | InvalidInput) -> dict[str, Any]:
     if "alternatives" in record:
         record["alternatives"] = [other["text"] for other in record["alternatives"]]
     return {"caption" if key == "text" else key: value for key, value in record.items()}
+
+
+def span_records(spans: Sequence[Span]) -> list[dict[str, Any]]:
+    records = []
+    for span in spans:
+        record = {key: value for key, value in vars(span).items() if key != "bbox"}
+        if span.bbox:
+            record["bbox"] = [round(value, 1) for value in span.bbox.xywh]
+        records.append(record)
+    return records
 
 
 def _ranked(choices: Sequence[Alternative]) -> list[dict[str, Any]]:

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from lookhere.descriptions import Description
 from lookhere.regions import Box, Mask, Size
-from lookhere.results import SURE, Caption
+from lookhere.results import SURE, Caption, Span
 
 Values = NDArray[np.floating]
 
@@ -20,6 +20,7 @@ HEAT = ((15, 15, 60, 130), (130, 40, 140, 120), (240, 110, 40, 130), (255, 240, 
 _SIDE = 448
 _GAP = 10
 _LINE = 22
+_LABEL = 18  # the height of a phrase on its box
 
 
 def summed_attention(caption: Caption) -> Values | None:
@@ -36,10 +37,6 @@ def to_grey(attention: Values) -> Values:
         return np.full_like(attention, 0.5)
     scaled: Values = (attention - low) / span
     return scaled
-
-
-def blend(grey: Values, image: Values) -> Values:
-    return 0.7 * grey + 0.3 * image
 
 
 def heat(attention: Values) -> Image.Image:
@@ -70,7 +67,7 @@ def picture(
         overlay = heat(attention).resize(size, Image.Resampling.BILINEAR)
         shown.paste(overlay, mask=overlay)
     for index, mask in enumerate(masks, len(boxes)):
-        _outline(shown, mask, COLOURS[index % len(COLOURS)])
+        outline(shown, mask, COLOURS[index % len(COLOURS)])
     draw = ImageDraw.Draw(shown)
     for index, box in enumerate(boxes):
         x, y, width, height = (value * scale for value in box.clipped(frame).xywh)
@@ -92,12 +89,42 @@ def numbered(image: Image.Image, boxes: Mapping[int, Box], frame: Size) -> Image
     return shown
 
 
+def phrase_boxes(text: str, spans: Sequence[Span]) -> dict[Box, str]:
+    """Each box of a grounded caption, with its phrase."""
+    return {span.bbox: text[span.start : span.end] for span in spans if span.bbox}
+
+
+def draw_phrases(shown: Image.Image, phrases: Mapping[Box, str], frame: Size) -> None:
+    """Each box, with its phrase on its upper edge. `frame` is the size that the boxes refer to."""
+    draw, font, scale = ImageDraw.Draw(shown), ImageFont.load_default(14), shown.width / frame[0]
+    colours = {box: COLOURS[index % len(COLOURS)] for index, box in enumerate(phrases)}
+    for box, colour in colours.items():
+        x, y, width, height = (value * scale for value in box.xywh)
+        draw.rectangle((x, y, x + width, y + height), outline=colour, width=2)
+    taken: list[tuple[float, float, float]] = []  # the left, right and top of each label
+    for box, phrase in phrases.items():
+        length = draw.textlength(phrase, font) + 6
+        left = max(min(box.x * scale, shown.width - length), 0)
+        top = max(box.y * scale - _LABEL, 0)
+        while any(a < left + length and left < b and abs(y - top) < _LABEL for a, b, y in taken):
+            top += _LABEL
+        taken.append((left, left + length, top))
+        draw.rectangle((left, top, left + length, top + _LABEL - 1), colours[box])
+        draw.text((left + 3, top + 1), phrase, "black", font)
+
+
 def described(image: Image.Image, description: Description, side: int = 640) -> Image.Image:
     """The image with each thing outlined and numbered, beside a list of their captions."""
     shown, things = picture(image, side=side), description.regions
     colours = [COLOURS[index % len(COLOURS)] for index in range(len(things))]
     for thing, colour in zip(things, colours, strict=True):
-        _outline(shown, thing.mask, colour, tint=50)
+        outline(shown, thing.mask, colour, tint=50)
+    phrases = phrase_boxes(description.caption, description.spans)
+    for thing in things:
+        phrases |= phrase_boxes(thing.caption.text, thing.caption.spans)
+    for thing in things:  # these have their outlines and numbers
+        phrases.pop(thing.box, None)
+    draw_phrases(shown, phrases, description.receipt.image_size)
     entries = [textwrap.wrap(thing.caption.text, 48) for thing in things]
     title = textwrap.wrap(description.caption, 46)
     needed = 28 * len(title) + sum(_LINE * (len(lines) + 1) + _GAP for lines in entries) + 3 * _GAP
@@ -121,16 +148,14 @@ def described(image: Image.Image, description: Description, side: int = 640) -> 
     return sheet
 
 
-def contact_sheet(
-    panels: Sequence[tuple[Image.Image, str]], columns: int = 3, legend: bool = False
-) -> Image.Image:
-    """Pictures in a grid, each over its title. The `legend` is that of attention."""
-    columns = min(columns, len(panels))
+def contact_sheet(panels: Sequence[tuple[Image.Image, str]]) -> Image.Image:
+    """Pictures in rows of three, each over its title, with the legend of attention."""
+    columns = min(3, len(panels))
     width = max(220, *(panel.width for panel, _ in panels))
     titles = [textwrap.wrap(title, width // 8) for _, title in panels]
     height = max(panel.height for panel, _ in panels) + _LINE * max(map(len, titles)) + _GAP // 2
     rows = -(-len(panels) // columns)
-    size = (columns * (width + _GAP) + _GAP, rows * (height + _GAP) + _GAP + legend * _LINE)
+    size = (columns * (width + _GAP) + _GAP, rows * (height + _GAP) + _GAP + _LINE)
     sheet = Image.new("RGB", size, "white")
     draw, font = ImageDraw.Draw(sheet), ImageFont.load_default(16)
     for index, ((panel, _), lines) in enumerate(zip(panels, titles, strict=True)):
@@ -138,11 +163,10 @@ def contact_sheet(
         top = _GAP + index // columns * (height + _GAP)
         sheet.paste(panel, (left, top))
         draw.multiline_text((left, top + panel.height + _GAP // 2), "\n".join(lines), "black", font)
-    if legend:
-        top, small = sheet.height - _LINE - _GAP // 2, ImageFont.load_default(14)
-        draw.text((_GAP, top), "attention: less", "black", small)
-        sheet.paste(heat(np.linspace(0, 1, 80)[None]).convert("RGB").resize((80, 16)), (110, top))
-        draw.text((196, top), "more", "black", small)
+    top, small = sheet.height - _LINE - _GAP // 2, ImageFont.load_default(14)
+    draw.text((_GAP, top), "attention: less", "black", small)
+    sheet.paste(heat(np.linspace(0, 1, 80)[None]).convert("RGB").resize((80, 16)), (110, top))
+    draw.text((196, top), "more", "black", small)
     return sheet
 
 
@@ -151,7 +175,7 @@ def _stretched(mask: Mask, size: Size) -> Image.Image:
     return pixels.resize(size, Image.Resampling.BILINEAR)
 
 
-def _outline(shown: Image.Image, mask: Mask, colour: str, tint: int = 0) -> None:
+def outline(shown: Image.Image, mask: Mask, colour: str, tint: int = 0) -> None:
     inside = _stretched(mask, shown.size)
     edge = np.asarray(inside) - np.asarray(inside.filter(ImageFilter.MinFilter(5)))
     opacity = np.maximum(edge, np.asarray(inside) // 255 * tint)

@@ -38,14 +38,6 @@ def _rows(content: dict[str, Any]) -> Any:
         return content.get("weights")
 
 
-def load_mask(path: Path, size: Size) -> Mask:
-    """The one mask of a file. `size` is that of the image that polygons were drawn on."""
-    masks = load_masks(path, size)
-    if len(masks) > 1:
-        raise InvalidInput(str(path), f"holds a list of {len(masks)} masks, where one is needed")
-    return masks[0]
-
-
 def load_masks(path: Path, size: Size) -> list[Mask]:
     """From `.npy`, an image, or JSON: a COCO segmentation, an annotation, or SAM's list of them."""
     try:
@@ -99,6 +91,12 @@ def _inside(values: _Array, may_have_void: bool = True) -> _Reading:
     is_whole = (levels % 1 == 0).all()
     if not is_whole and low >= -0.25 and 0.5 < peak <= 1.25:  # resizing overshoots a little
         return values > 0.5, None if len(levels) <= 2 else "probabilities above 0.5 are inside"
+    if not is_whole and low >= -0.25 and peak <= 0.5:
+        raise InvalidInput(
+            "mask",
+            f"its probabilities reach only {peak:g}, so no pixel is above 0.5; "
+            "threshold it yourself, or give it as an attention map",
+        )
     if low < 0:
         return values > 0, "values above 0 are inside, as for logits or labels with -1 for ignore"
     if len(levels) <= 2:

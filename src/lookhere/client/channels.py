@@ -11,7 +11,6 @@ import grpc
 
 from lookhere.errors import InvalidInput
 from lookhere.limits import MAX_MESSAGE_BYTES
-from lookhere.wire.status import error_of
 
 # The standard health check and its "serving" reply, as bytes, to spare the client a package.
 HEALTH_CHECK, SERVING = "/grpc.health.v1.Health/Check", b"\x08\x01"
@@ -68,13 +67,6 @@ class Endpoint:
             return api.insecure_channel(self.address, _OPTIONS)
         credentials = grpc.ssl_channel_credentials(self.authority)
         return api.secure_channel(self.address, credentials, _OPTIONS)
-
-    async def call(self, method: Any, request: Any, timeout: float, *extra: tuple[str, str]) -> Any:
-        """A `grpc.aio` method's reply, or its failure as one of our errors. `extra` is metadata."""
-        try:
-            return await method(request, timeout=timeout, metadata=(*self.metadata, *extra))
-        except grpc.RpcError as failure:
-            raise error_of(failure, self.address) from None
 
 
 def checked_token(token: str | None) -> str | None:

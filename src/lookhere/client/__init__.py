@@ -1,0 +1,1 @@
+"""Calling the services: the clients, their channels, and the splitting of large calls."""

@@ -1,0 +1,1 @@
+"""What users keep: its records, and how its files are written and read."""
