@@ -49,7 +49,7 @@ def _examples(model: DecoderOnlyCaptioner, sample: Sample) -> list[_Example]:
         (
             str(annotation.category),
             not reaches(box, LARGE),
-            model.captioned(image, Target(box, steering=steering)).row,
+            model.checked(image, Target(box, steering=steering)).row,
         )
         for annotation, box in draw_boxes(sample, 0)
     ]

@@ -1,10 +1,11 @@
-"""Draw the README's picture: that of `lookhere describe --overlay`, but smaller."""
+"""Draw the README's picture: `lookhere describe --overlay`, smaller and with only its things."""
 
 import argparse
+from dataclasses import replace
 from importlib.resources import files
 
 from lookhere import Client, load_image
-from lookhere.render import described
+from lookhere.show.render import described
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -12,4 +13,5 @@ if __name__ == "__main__":
     data = (files("skimage") / "data" / "astronaut.png").read_bytes()
     with Client(parser.parse_args().captioner) as client:
         found = client.describe(data)
-    described(load_image(data), found, side=360).save("docs/describe.jpg", quality=90)
+    things = replace(found, caption="")
+    described(load_image(data), things, side=360).save("docs/describe.jpg", quality=90)

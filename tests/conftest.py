@@ -15,6 +15,8 @@ os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 for name in [name for name in os.environ if name.startswith("LOOKHERE_")]:
     if not name.startswith("LOOKHERE_TEST_"):
         del os.environ[name]
+# Tests of real weights get the real second look and finder; others ask for tiny ones.
+os.environ["LOOKHERE_NAMER"] = os.environ["LOOKHERE_FINDER"] = "none"
 # A shell starts background jobs with Ctrl-C ignored, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -29,6 +31,13 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True)
+def real_second_look(request, monkeypatch):
+    if request.node.get_closest_marker("weights"):
+        monkeypatch.delenv("LOOKHERE_NAMER")
+        monkeypatch.delenv("LOOKHERE_FINDER")
+
+
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """Folders of a random BLIP captioner and VQA model."""
@@ -36,6 +45,25 @@ def tiny(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("tiny")
     return {role: write_tiny(folder / role, role, data.WORDS) for role in ("captioner", "vqa")}
+
+
+@pytest.fixture(scope="session")
+def tiny_owl(tmp_path_factory):
+    from tests.support.owl import write_tiny_owl
+
+    return write_tiny_owl(tmp_path_factory.mktemp("owl") / "model")
+
+
+@pytest.fixture(scope="session")
+def finding(tiny, tiny_owl, tmp_path_factory):
+    """The address of a captioner with a random finder and second look, and a segmenter."""
+    from tests.support.segmenter import SEGMENTER
+    from tests.support.siglip import write_tiny_siglip
+
+    namer = write_tiny_siglip(tmp_path_factory.mktemp("siglip"))
+    models = {"namer": namer, "finder": tiny_owl, "segmenter": SEGMENTER}
+    with processes.hosted(tiny["captioner"], **models) as at:
+        yield at
 
 
 @pytest.fixture(scope="session")

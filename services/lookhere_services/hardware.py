@@ -36,7 +36,7 @@ class Hardware:
         return self.device.type == "cuda"
 
     def can_run(self, precision: str) -> bool:
-        return precision in _DTYPES and not (precision == "int8" and self.is_gpu)
+        return not self.is_gpu and _int8_works() if precision == "int8" else precision in _DTYPES
 
     def autocast(self) -> torch.autocast:
         """For networks whose weights stay in fp32."""
@@ -52,6 +52,9 @@ class Hardware:
             raise InvalidInput("precision", f"{precision!r} is not auto, fp32, bf16 or int8")
         if precision == "int8" and chosen.type != "cpu":
             raise InvalidInput("precision", "int8 is for the CPU; add --device cpu, or use bf16")
+        if precision == "int8" and not _int8_works():
+            problem = "int8 needs oneDNN's integer kernels, as torch has on x86; use fp32"
+            raise InvalidInput("precision", problem)
         if chosen.type == "cuda":
             # cuDNN plans anew for each shape, which takes longer than a decoding step.
             torch.backends.cuda.enable_cudnn_sdp(False)
@@ -62,7 +65,7 @@ class Hardware:
         """As `choose`, but `auto` may also mean int8. Against bf16 on AMX it was never timed."""
         chosen = cls.choose(device, precision)
         gains = not chosen.is_gpu and cpu_has("avx2") and not cpu_has("amx_tile")
-        return replace(chosen, prefers_int8=precision == "auto" and gains)
+        return replace(chosen, prefers_int8=precision == "auto" and gains and _int8_works())
 
 
 def cpu_has(feature: str) -> bool:
@@ -87,15 +90,25 @@ def _device(name: str) -> torch.device:
         if not torch.cuda.device_count():
             return torch.device("cpu")
         if reason := why_unusable("cuda"):
-            logger.warning("Using the CPU, since the GPU does not work: %s", reason)
+            logger.warning("Using the CPU, since the GPU does not work: %s. %s", reason, _needs())
         return torch.device("cpu" if reason else "cuda")
     kind, _, index = name.partition(":")
     if name != "cpu" and not (kind == "cuda" and (name == kind or index.isdecimal())):
         raise InvalidInput("device", f"{name!r} is not auto, cpu, cuda or cuda:N")
     if reason := why_unusable(name):
         found = f"torch sees {torch.cuda.device_count()} GPUs"
-        raise InvalidInput("device", f"{name} cannot be used ({found}): {reason}; use cpu")
+        problem = f"{name} cannot be used ({found}): {reason}; use cpu. {_needs()}"
+        raise InvalidInput("device", problem)
     return torch.device(name)
+
+
+def _needs() -> str:
+    if not torch.version.cuda:
+        return f"torch {torch.__version__} is built without CUDA"
+    return (
+        f"torch {torch.__version__} is built for CUDA {torch.version.cuda}. CUDA 13 needs driver "
+        "580 and compute capability 7.5; for an older driver or card, install a CUDA 12 build"
+    )
 
 
 def _steps(device: torch.device) -> str:
@@ -106,6 +119,20 @@ def _steps(device: torch.device) -> str:
     if steps == "graphs" and device.type == "cpu":
         raise InvalidInput("LOOKHERE_STEPS", "graphs need a GPU; leave it unset on the CPU")
     return steps
+
+
+def _int8_works() -> bool:
+    """The operators of `models/int8.py` are internal to torch, and not in every build."""
+    ones, zeros = torch.ones(16), torch.zeros(16, dtype=torch.long)
+    inputs = torch.full((2, 32), 3, dtype=torch.uint8)
+    try:
+        weight = torch.ops.onednn.qlinear_prepack(torch.ones(16, 32, dtype=torch.int8), [2, 32])
+        result = torch.ops.onednn.qlinear_pointwise(
+            inputs, 1.0, 0, weight, ones, zeros, ones, 1.0, 0, torch.float32, "none", [], ""
+        )
+    except (AttributeError, RuntimeError):
+        return False
+    return bool((result == 3 * 32 + 1).all())
 
 
 def _has_bf16(device: torch.device) -> bool:

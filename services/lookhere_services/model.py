@@ -1,8 +1,9 @@
 """What serving needs of a model: encode an image once, check each item, then run many."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 import torch
@@ -11,9 +12,10 @@ from torch import Tensor
 from lookhere.descriptions import Outline
 from lookhere.errors import InvalidInput
 from lookhere.queries import Query
-from lookhere.regions import Box, Grid, Point, Size
-from lookhere.results import Answer, ModelInfo
+from lookhere.regions import AttentionMap, Box, Grid, Point, Size
+from lookhere.results import Alternative, Answer, ModelInfo
 from lookhere.targets import Target
+from lookhere_services.english import with_article
 from lookhere_services.hardware import Hardware
 
 Item = TypeVar("Item", contravariant=True)
@@ -80,6 +82,8 @@ def basic_info(
     name: str, digest: str, grid: Grid, hardware: Hardware, commit: str | None = None
 ) -> ModelInfo:
     revision = commit or f"sha256:{digest[:16]}"
+    if (folder := Path(name).expanduser()).is_dir():  # callers need not learn the server's paths
+        name = folder.resolve().name
     return ModelInfo(name, revision, grid, hardware.precision, str(hardware.device))
 
 
@@ -90,6 +94,84 @@ class Scoring:
     target: Target
     texts: tuple[str, ...]
     names: bool  # the texts are names, not the starts of captions
+
+
+@dataclass(frozen=True)
+class Naming:
+    """An item for a captioner with the ability "names". It gives the `Name` of the one region."""
+
+    target: Target
+
+
+@dataclass(frozen=True, eq=False)
+class Name:
+    text: str
+    confidence: float | None = None  # None if the caller gave the name
+    alternatives: tuple[Alternative, ...] = ()
+    attribute: str = ""  # its colour or material, if one is plain
+    log_probability: float = 0
+    weights: Tensor | None = None  # where the thing was seen, on the captioner's grid
+    evidence: tuple[float, ...] = ()  # what the namer made the confidence from
+    said: str = ""  # a vaguer noun that the caption uses, if the name is unsure
+    quantifier: str = ""  # "some" or "a pair of", if it is known to take no "a"
+
+    @property
+    def noun(self) -> str:
+        return self.said or self.text
+
+    @property
+    def phrase(self) -> str:
+        """As a caption opens: "a red bicycle"."""
+        words = f"{self.attribute} {self.noun}".strip()
+        return f"{self.quantifier} {words}" if self.quantifier else with_article(words, self.noun)
+
+
+@dataclass(frozen=True, eq=False)
+class Writing:
+    """An item for any captioner: a `Caption` that opens with the name of each region.
+
+    With no names it is forcing alone, ended early where the model grows unsure.
+    """
+
+    target: Target
+    names: tuple[Name, ...]
+    size: Size  # of the image
+
+
+@dataclass(frozen=True, eq=False)
+class Proposing(Writing):
+    """An item for any captioner: `Proposals` of what to say after one name."""
+
+    is_person: bool = False
+    wants_details: bool = True  # of the thing itself, and not only its setting
+
+
+@dataclass(frozen=True)
+class Word:
+    text: str
+    log_probability: float
+    attention: AttentionMap | None = None  # if the target asks for it
+
+
+@dataclass(frozen=True)
+class Proposals:
+    attributes: Mapping[str, float]  # the probability of each colour or material before the name
+    continuations: tuple[tuple[Word, ...], ...]  # ways to go on after the name
+
+
+CaptionerItem: TypeAlias = Target | Scoring | Naming | Writing
+
+
+def run_by_kind(
+    batch: Sequence[Any], runners: Mapping[type, Callable[[list[Any]], Sequence[Any]]]
+) -> list[Any]:
+    """Run the items of each type together, and give the results in the batch's order."""
+    results: list[Any] = [None] * len(batch)
+    for kind, run in runners.items():
+        if places := [at for at, item in enumerate(batch) if isinstance(item, kind)]:
+            for at, result in zip(places, run([batch[at] for at in places]), strict=True):
+                results[at] = result
+    return results
 
 
 class Encoder(Protocol):
@@ -120,8 +202,8 @@ class Model(Protocol[Item, Checked, Result]):
         ...
 
 
-class CaptionModel(Model[Any, Any, Any], Protocol):
-    """Turns a `Target` into a `Caption`, and if it has that ability, a `Scoring` into scores."""
+class CaptionModel(Model[CaptionerItem, Any, Any], Protocol):
+    """A `Target` is captioned under forcing alone."""
 
     def nearest_words(self, words: Sequence[str], count: int) -> dict[str, list[str]]: ...
 

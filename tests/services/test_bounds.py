@@ -22,23 +22,37 @@ from PIL import Image
 
 from benchmarks.extremes import MOST_BYTES, SHAPES, extreme_request
 from benchmarks.processes import served
-from lookhere import Box, Client, Decoding, InvalidInput, LimitExceeded, Mask, Target, load_image
-from lookhere.calls import target_parts
-from lookhere.channels import Endpoint
+from lookhere import (
+    Box,
+    Client,
+    Decoding,
+    InvalidInput,
+    LimitExceeded,
+    Mask,
+    Target,
+    costs,
+    load_image,
+)
+from lookhere.client.channels import Endpoint
 from lookhere.datasets.coco import segmentation_mask
 from lookhere.errors import attempt
 from lookhere.geometry import mask_coverage, resample
 from lookhere.images import encode_png
+from lookhere.options import DEFAULT_DECODING
 from lookhere.v1 import caption_pb2 as pb
 from lookhere.v1 import caption_pb2_grpc
 from lookhere.wire import json_form
-from lookhere.wire.caption import request_to
+from lookhere.wire.messages import to_message
 from lookhere.wire.totals import check_json, check_message
 from tests.support.data import png
 from tests.support.http import post
 
 CAPTION = "/lookhere.v1.CaptionService/Caption"
 sides = st.integers(1, 30)
+
+
+def caption_request(targets):
+    return to_message(pb.CaptionRequest, {"image": png(), "targets": targets})
 
 
 def by_repeating(values, grid):
@@ -105,7 +119,7 @@ def not_plain(data):
 
 @given(st.binary(max_size=40))
 def test_counting_any_bytes_passes_or_refuses(junk):
-    whole = request_to(png(), [Box(1, 2, 3, 4)], False, False).SerializeToString()
+    whole = caption_request([Target(Box(1, 2, 3, 4))]).SerializeToString()
     check_message(whole, pb.CaptionRequest.DESCRIPTOR)
     as_a_target = whole + bytes([0x12, len(junk)]) + junk
     if attempt(check_message, as_a_target, pb.CaptionRequest.DESCRIPTOR):
@@ -140,33 +154,25 @@ def test_json_is_counted_but_not_inside_texts():
 
 
 def test_json_text_is_protobufs_own_mapping(address):
-    targets = [Target(Box(1, 2, 30, 40), return_attention=True), Box(9000, 0, 1, 1)]
+    targets = [Target(Box(1, 2, 30, 40), return_attention=True), Target(Box(9000, 0, 1, 1))]
     with Endpoint(address).open() as channel:
-        reply = caption_pb2_grpc.CaptionServiceStub(channel).Caption(
-            request_to(png(), targets, False, False)
-        )
+        reply = caption_pb2_grpc.CaptionServiceStub(channel).Caption(caption_request(targets))
     assert json.loads(json_form.to_json_text(reply)) == MessageToDict(reply, True, True)
+
+
+def test_the_maps_that_grounding_holds_count_as_if_they_were_sent():
+    model = (24, 24), DEFAULT_DECODING
+    sent = costs.reply_bytes(Target(return_attention=True), *model)
+    assert costs.reply_bytes(Target(ground=True), *model) == sent > 0
 
 
 def test_a_long_reply_is_refused_and_the_client_splits_it(host):
     wordy = Target(decoding=Decoding(candidates=8, max_tokens=64), return_attention=True)
     address = host(captioner="examples.colour_captioner:ColourCaptioner")
     with Endpoint(address).open() as channel, pytest.raises(grpc.RpcError, match="reply: "):
-        caption_pb2_grpc.CaptionServiceStub(channel).Caption(
-            request_to(png(), [wordy] * 256, False, False)
-        )
+        caption_pb2_grpc.CaptionServiceStub(channel).Caption(caption_request([wordy] * 256))
     with Client(address) as client:
         assert len(list(client.caption(png(), [wordy] * 256))) == 256
-
-
-def test_the_client_splits_by_every_total():
-    def lengths(targets, texts=()):
-        return list(map(len, target_parts(png(), targets, texts).requests))
-
-    assert lengths([Box(0, 0, 1, 1)] * 300) == [256, 44]
-    assert lengths([Target([Box(0, 0, 1, 1)] * 128)] * 40) == [32, 8]
-    assert lengths([Mask(1000, 1000, [1] * 10**6)] * 5) == [4, 1]
-    assert lengths([Box(0, 0, 1, 1)] * 20, ["x" * 500] * 2048) == [10, 10]
 
 
 def test_an_upload_that_stalls_is_ended(address, monkeypatch):
@@ -207,7 +213,7 @@ def test_small_requests_of_extreme_shapes_are_served_or_refused_in_little_memory
         Endpoint(captioner.address).open() as channel,
     ):
         call = caption_pb2_grpc.CaptionServiceStub(channel).Caption
-        call(request_to(png(), [], False, False))
+        call(caption_request([]))
         before = {each: each.megabytes() for each in (captioner, web)}
         for each in before:
             cap = int((each.megabytes("VmData") + 1500) * 1e6)

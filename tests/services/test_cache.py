@@ -168,3 +168,20 @@ def test_the_memory_cache_drops_the_least_recently_used():
         return [name for name, key in keys.items() if store.from_memory(key)]
 
     assert asyncio.run(held()) == ["a", "c"]
+
+
+def test_by_default_two_images_fit_however_large_and_stay_out_of_redis(redis, caplog):
+    keys = [ImageKey.of(bytes([number])) for number in range(3)]
+    as_llavas = Features(torch.zeros(1).expand(150 * 2**20), (1, 1))
+
+    async def held(**options):
+        store = cache.FeatureCache("model", cache.CacheOptions(**options))
+        for key in keys:
+            store.put(key, as_llavas)
+        await store.close()
+        return [bool(store.from_memory(key)) for key in keys]
+
+    assert asyncio.run(held(redis_url=redis.url)) == [False, True, True]
+    assert (redis.client.dbsize(), caplog.text.count("600 MB, too much for Redis")) == (0, 1)
+    assert asyncio.run(held(megabytes=128)) == [False] * 3
+    assert caplog.text.count("raise --cache-mb") == 1

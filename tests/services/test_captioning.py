@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lookhere import AsyncClient, AttentionMap, Box, Decoding, InvalidInput, Steering, Target
+from lookhere import AttentionMap, Box, Decoding, InvalidInput, Steering, Target
 from lookhere.conformance import check_answerer, check_captioner
 from lookhere_services import load_captioner
 from lookhere_services.decoding.rows import Aim, Row
@@ -19,7 +20,10 @@ from lookhere_services.models.blip.forcing import ForcedAttention, Forces
 from lookhere_services.models.blip.memory import ImageMemory, SharedAttention
 from lookhere_services.models.blip.stepper import ForcedStepper
 from lookhere_services.models.layers import attention_by_products
+from lookhere_services.pipeline.completing import completed
 from lookhere_services.serving.batcher import Batcher
+from lookhere_services.serving.cache import CacheOptions
+from lookhere_services.serving.engine import Call, Engine
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import png
 
@@ -57,37 +61,35 @@ def memory(model, seed):
 def test_batched_equals_alone_across_images_policies_and_beams(captioner, wanted):
     model, checked, alone = captioner.model, [], []
     for seed, own in enumerate(wanted):
-        checked += map(model.checker(Features(memory(model, seed).values, (160, 120))), own)
+        check = model.checker(Features(memory(model, seed).values, (160, 120)))
+        checked += [check(completed(target, captioner.info())) for target in own]
         alone += [captioner.caption(png(seed), [target])[0] for target in own]
     assert_same_captions(model.run(checked), alone)
 
 
-def test_a_server_decodes_two_images_in_one_batch(host, teachable, adapter, naming, monkeypatch):
-    """The batcher is held until both requests wait to be decoded."""
-    next_batch, sizes = Batcher._next_batch, []
+def test_requests_that_wait_together_are_decoded_in_one_batch(captioner):
+    info = captioner.info()
+    like = {"steering": info.steering, "decoding": info.decoding}
+    wanted = [
+        [Target(LEFT, policy="unlimited", **like), Target(policy="unlimited", **like)],
+        [Target(RIGHT, policy="limited-2", **like), Target(RIGHT, policy="additive-1", **like)],
+    ]
+    alone = [captioner.caption(png(seed), each) for seed, each in enumerate(wanted)]
 
-    def held(batcher):
-        waiting = [job.stage.name for job in batcher._queue]
-        if waiting == ["decode"]:
-            return []
-        batcher._queue.sort(key=lambda job: job.stage.name == "decode")
-        batch = next_batch(batcher)
-        sizes.extend([len(batch)] * (batch[0].stage.name == "decode"))
-        return batch
+    async def together():
+        engine = Engine(captioner.model, Batcher(), CacheOptions())
+        calls = [Call(png(seed)) for seed in range(2)]
+        images = [await engine.encode(call) for call in calls]
+        try:
+            return await asyncio.gather(*map(engine.run, calls, images, wanted, [lambda _: 1] * 2))
+        finally:
+            await engine.batcher.close()
 
-    wanted = [[Target(LEFT), Target()], [Target(RIGHT, policy="limited-2"), Target(RIGHT)]]
-    alone = [naming.caption(png(seed), each) for seed, each in enumerate(wanted)]
-    monkeypatch.setattr(Batcher, "_next_batch", held)
-
-    async def together(at):
-        async with AsyncClient(at) as client:
-            calls = (client.caption(png(seed), each) for seed, each in enumerate(wanted))
-            return await asyncio.gather(*calls)
-
-    replies = asyncio.run(together(host(captioner=teachable, adapter=adapter)))
-    assert sizes == [2]
-    for reply, expected in zip(replies, alone, strict=True):
-        assert_same_captions(reply, expected)
+    with mock.patch.object(captioner.model, "run", wraps=captioner.model.run) as run:
+        results = asyncio.run(together())
+    assert [len(call.args[0]) for call in run.call_args_list] == [4]
+    for found, expected in zip(results, alone, strict=True):
+        assert_same_captions(found, expected)
 
 
 def test_whole_sequences_equal_decoding_and_pass_gradients(tiny):

@@ -20,6 +20,7 @@ from lookhere_services import load_answerer, load_captioner
 from lookhere_services.model import ON_PAUSE, Features
 from lookhere_services.models.decoder_only import forcing, heads
 from lookhere_services.models.decoder_only.answerer import BRIEFLY
+from lookhere_services.pipeline.completing import completed
 from recipes import head_fit
 from tests.support import decoder_only
 from tests.support.compare import assert_same_answers, assert_same_captions
@@ -83,9 +84,11 @@ def test_unforced_output_is_that_of_generate(architecture, folder, loaded):
     [caption] = captioner.caption(png(), [told(asked, max_tokens=12)])
     assert (caption.text, caption.log_probability) == (text, pytest.approx(chance, abs=1e-3))
     text, chance = generated(*reference, asked + BRIEFLY, 32)
-    [answer] = load_answerer(folder(architecture), "cpu", "fp32").answer(png(), [asked])
-    assert answer.text == text.removesuffix(".")
-    assert np.log(answer.confidence) == pytest.approx(chance, abs=1e-2)
+    [answer] = load_answerer(folder(architecture), "cpu", "fp32").answer(png(), Query(asked, 7))
+    # `generate` is greedy, and another first token may lead to a likelier answer.
+    chances = {each.text: each.confidence for each in (answer, *answer.alternatives)}
+    assert np.log(chances[text.removesuffix(".")]) == pytest.approx(chance, abs=1e-2)
+    assert answer.confidence == max(chances.values())
 
 
 @pytest.mark.slow
@@ -180,7 +183,8 @@ def test_only_one_forced_thing_is_said_to_be_single(loaded):
     features = Features(image.encode([image.prepare(png())])[0], SIZE)
 
     def lead_in(*regions, decoding=SHORT, **options):
-        row = model.checker(features)(Target(regions, decoding=decoding, **options)).row
+        target = completed(Target(regions, decoding=decoding, **options), loaded().info())
+        row = model.checker(features)(target).row
         return image.chat.vocabulary.spoken("", "single")[-1] == row.prompt[-1]
 
     assert lead_in(LEFT)
@@ -269,7 +273,7 @@ def test_it_is_served_in_both_roles_and_reads_an_image_once(folder, loaded, host
         assert_same_captions(again, loaded().caption(png(), [told("what", LEFT)]))
         pointed, plain, _ = answers = client.answer(png(), asked)
         assert_same_answers(answers, [answerer.answer(png(), [each])[0] for each in asked])
-        assert client.ask(png(), "what", like=Target(decoding=SHORT)).caption
+        assert client.ask(png(), "what", like=Target(decoding=SHORT)).answer
     assert np.hsplit(pointed.attention["question"].weights, 2)[0].sum() == pytest.approx(1)
     assert plain.question_words == ("where", "is", "the", "red", "dog")
     assert len({each.weights.tobytes() for each in plain.attention.values()}) == 3

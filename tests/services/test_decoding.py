@@ -7,12 +7,12 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 
 from lookhere import InvalidInput, Policy, Steering
 from lookhere_services.decoding import scoring
 from lookhere_services.decoding.captions import Decoder
-from lookhere_services.decoding.rows import Row, Step
+from lookhere_services.decoding.rows import Row, Step, StopRule
 from lookhere_services.decoding.search import decode
 from lookhere_services.decoding.vocabulary import Vocabulary
 
@@ -121,11 +121,11 @@ def test_each_beam_turns_to_the_next_map_when_it_has_said_its_own_words():
         ("a cat on a rug next to", "a cat on a rug"),
     ],
 )
-def test_a_caption_ends_at_its_last_whole_phrase_before_a_repeat_or_a_doubt(said, kept):
+def test_a_caption_ends_at_its_last_whole_phrase_before_a_repeat_or_an_unlikely_word(said, kept):
     steps = [{word.strip("?"): 0.05 if "?" in word else 0.9} for word in said.split()[2:]]
     prefix = " ".join(said.split()[:2])
     assert captions(
-        steps, row(0, prefix=prefix, repeat_penalty=0, doubt=(math.log(0.01), math.log(0.1)))
+        steps, row(0, prefix=prefix, repeat_penalty=0, stop=StopRule(math.log(0.01), math.log(0.1)))
     ) == [kept]
 
 
@@ -134,7 +134,7 @@ def test_a_caption_ends_at_its_last_whole_phrase_before_a_repeat_or_a_doubt(said
     st.sampled_from([4, 4096]),
 )
 def test_scores_are_products_and_shared_starts_are_read_once(monkeypatch, texts, room):
-    monkeypatch.setattr(scoring, "_ROOM", room)
+    monkeypatch.setattr(scoring, "_MAX_CACHED_TOKENS", room)
     chances = np.random.default_rng(0).dirichlet(np.ones(len(WORDS)), len(WORDS))
     model = Chain(
         {w: dict(zip(WORDS, line, strict=True)) for w, line in zip(WORDS, chances, strict=True)}
@@ -150,7 +150,9 @@ def test_scores_are_products_and_shared_starts_are_read_once(monkeypatch, texts,
 def test_texts_that_may_be_given_up_share_a_batch_unless_too_many_last(
     monkeypatch, survivors, readings
 ):
-    monkeypatch.setattr(scoring, "_ROOM", 3 * 8)  # the prompt and two words, eight times
+    monkeypatch.setattr(
+        scoring, "_MAX_CACHED_TOKENS", 3 * 8
+    )  # the prompt and two words, eight times
     nouns = ["cat", "chair", "floor", "rug"]
     model = Chain({"[PAD]": dict.fromkeys(nouns[:survivors], 0.25)})
     texts = [tokens(f"{noun} [END]") for noun in nouns]
@@ -230,3 +232,14 @@ def test_words_that_were_likely_before_a_prefix_ended_are_not_carried():
 def test_a_bad_weight_is_refused(carry):
     with pytest.raises(InvalidInput, match=r"steering\.carry"):
         Steering(carry=carry)
+
+
+def test_a_tokenizer_that_prepends_a_space_says_no_stray_one():
+    """Llama 2's layout."""
+    pieces = ["▁", "a", "d", "o", "▁a", "▁d", "▁do"]
+    merges = [("▁", "a"), ("▁", "d"), ("▁d", "o")]
+    tokenizer = Tokenizer(models.BPE({piece: at for at, piece in enumerate(pieces)}, merges))
+    marks = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    tokenizer.normalizer, tokenizer.decoder = normalizers.Sequence(marks), decoders.Metaspace()
+    vocabulary = Vocabulary(tokenizer, torch.eye(len(pieces)), [3])
+    assert [pieces[token] for token in vocabulary.spoken("prefix", "a do")] == ["▁a", "▁do"]

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import re
 import sys
 
 import numpy as np
@@ -10,12 +11,10 @@ import pytest
 from PIL import Image, ImageDraw
 from pycocotools.coco import COCO
 
-from benchmarks.describe import matched
 from benchmarks.processes import served
 from lookhere import (
     AsyncClient,
     Box,
-    Caption,
     Client,
     ImageKey,
     ImageNotCached,
@@ -27,8 +26,10 @@ from lookhere import (
     Target,
     load_image,
 )
-from lookhere_services.serving.listing import listed
-from lookhere_services.serving.proposals import Proposal, proposals, whole_thing
+from lookhere.geometry import iou
+from lookhere_services.model import Name
+from lookhere_services.pipeline.listing import listed
+from lookhere_services.pipeline.proposals import Proposal, proposals, whole_thing
 from tests.support.data import photograph, read_jsonl, saved
 from tests.support.http import post
 from tests.support.processes import hosted, wait_until
@@ -79,7 +80,7 @@ def test_parts_and_pieces_are_dropped_but_not_what_lies_on_a_thing():
         pixels = np.zeros((100, 100), bool)
         pixels[top : top + side, left : left + side] = True
         proposal = Proposal(Outline(pixels, 1), pixels, 1, is_whole=is_whole)
-        return proposal, Caption("", 0, name=name, name_confidence=chance)
+        return proposal, Name(name, chance)
 
     things = [
         *(thing("sky", 0, 50, 50), thing("sky", 0, 0, 4), thing("house", 0, 0, 100)),
@@ -165,7 +166,7 @@ def test_a_captioner_without_a_segmenter_says_how_to_get_one(host):
         for call in (
             lambda: plain.describe(SCENE),
             lambda: plain.segment(SCENE, [RED]),
-            lambda: plain.caption(SCENE, [Target(RED, segment=True)]),
+            lambda: plain.caption(SCENE, [Target(RED, segment=True)])[0],
         ):
             with pytest.raises(InvalidInput, match="serve it with --describe"):
                 call()
@@ -289,21 +290,17 @@ def test_annotate_segments_boxes_and_remembers_to(cli, outlining, tmp_path):
     assert [each["name"] for each in read_jsonl(out)] == ["blue", "blue"]
 
 
-def test_the_benchmark_gives_each_object_one_region_and_the_right_name():
-    objects = [{"category": "dog", "bbox": [0, 0, 10, 10]}] * 2
-    regions = [{"name": "cat", "bbox": [0, 0, 10, 10]}, {"name": "dog", "bbox": [0, 0, 10, 21]}]
-    assert matched({"objects": objects, "regions": regions}, lambda *_: True) == 1
-    assert matched({"objects": objects, "regions": regions}, str.__eq__) == 0
-
-
 @pytest.mark.weights
 def test_real_models_find_the_motorcycle():
-    from lookhere_services.registry import DEFAULT_CAPTIONER, DEFAULT_SEGMENTER
+    from lookhere_services import registry
 
-    with (
-        hosted(DEFAULT_CAPTIONER, precision="int8", segmenter=DEFAULT_SEGMENTER) as at,
-        Client(at) as client,
-    ):
-        first = client.describe(photograph("motorcycle_left.png"), max_regions=3).regions[0]
+    models = {"namer": registry.DEFAULT_NAMER, "finder": registry.DEFAULT_FINDER}
+    models["segmenter"] = registry.DEFAULT_SEGMENTER
+    with hosted(registry.DEFAULT_CAPTIONER, precision="int8", **models) as at, Client(at) as client:
+        photo, like = photograph("motorcycle_left.png"), Target(ground=True)
+        found = client.describe(photo, max_regions=1, like=like)
+    [first], span = found.regions, next(s for s in found.spans if s.name == "motorcycle")
     assert first.caption.name == "motorcycle"
-    assert first.box.xywh == pytest.approx((95, 70, 590, 382), abs=40)
+    assert re.fullmatch(r"[A-Z].*motorcycle.*\.", found.caption)
+    for box in (first.box, span.bbox):
+        assert iou(box, Box(95, 70, 590, 382)) > 0.7

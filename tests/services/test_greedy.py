@@ -14,12 +14,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from lookhere import Box, Decoding, InvalidInput, Point, Steering, Target
+from lookhere.options import DEFAULT_STEERING
 from lookhere_services.decoding import greedy
 from lookhere_services.decoding.runners import Graphs, called
 from lookhere_services.hardware import Hardware
-from lookhere_services.model import ON_PAUSE, Features
-from lookhere_services.models.blip.memory import ImageMemory
+from lookhere_services.model import ON_PAUSE, Features, Naming, Writing
 from lookhere_services.models.blip.stepper import in_groups
+from lookhere_services.pipeline.completing import completed
 from lookhere_services.registry import load_nameable
 from tests.support.compare import assert_same_captions
 from tests.support.data import png
@@ -30,13 +31,19 @@ EVERYTHING = [
     Target(BOX, return_attention=True),
     Target([BOX, POINT], in_order=True),
     Target(POINT, avoid=BOX, policy="tapered-2", decoding=Decoding(min_tokens=9, prefix="a red")),
+    Target(BOX, policy="schedule-0,1,0.5", steering=Steering(layers="1-2", heads="0,3")),
 ]
 TARGETS = st.builds(
     Target,
     st.sampled_from([(), BOX, POINT, (BOX, POINT)]),
     avoid=st.sampled_from([(), Box(60, 60, 30, 30)]),
-    policy=st.sampled_from(["named", "tapered-4", "limited-2", "additive-1", "unlimited"]),
-    steering=st.builds(Steering, carry=st.sampled_from([0, 1.5, 8])),
+    policy=st.sampled_from(["named", "tapered-4", "limited-2", "additive-1", "schedule-0,1,0,0.7"]),
+    steering=st.builds(
+        Steering,
+        carry=st.sampled_from([0, 1.5, 8]),
+        layers=st.sampled_from(["", "", "0,2"]),
+        heads=st.sampled_from(["", "", "1-2"]),
+    ),
     decoding=st.builds(
         Decoding,
         max_tokens=st.sampled_from([1, 2, 6, 11]),
@@ -57,16 +64,30 @@ def model(teachable, adapter):
 @torch.no_grad()
 def captions(model, runner, *images):
     """`images` are each one's targets."""
-    before, model.stack.runner, checked = model.stack.runner, runner, []
+    before, model.stack.runner, asked = model.stack.runner, runner, []
     for seed, targets in enumerate(images):
         [values] = model.encoder.encode([model.encoder.prepare(png(seed))])
         check = model.checker(Features(values, (128, 96)))
-        for target in targets:
-            checked.append(check(replace(target, policy=target.policy or "named")))
+        asked += [(check, completed(target, model.identity.info)) for target in targets]
     try:
+        things = [[check(Naming(thing)) for thing in to_name(target)] for check, target in asked]
+        names = iter(model.run([focus for focuses in things for focus in focuses]))
+        checked = []
+        for (check, target), focuses in zip(asked, things, strict=True):
+            writing = Writing(target, tuple(next(names) for _ in focuses), (128, 96))
+            checked.append(check(writing if is_named(target) else target))
         return model.run(checked)
     finally:
         model.stack.runner = before
+
+
+def is_named(target):
+    return target.policy == "named" and target.steering.allows_naming
+
+
+def to_name(target):
+    has_names = is_named(target) and (target.thing or target.in_order)
+    return [replace(target, regions=region) for region in target.regions] if has_names else []
 
 
 class Replayed(Graphs):
@@ -74,13 +95,14 @@ class Replayed(Graphs):
 
     def __init__(self):
         super().__init__(torch.device("cpu"), 2**30)
-        self.captures = 0
+        self.captures = self.replays = 0
 
     def capture(self, warm_up, work):
         self.captures += 1
         outputs = warm_up()[1]
 
         def replay():
+            self.replays += 1
             for kept, new in zip(outputs, work(), strict=True):
                 if kept is not None:
                     kept.copy_(new)
@@ -130,12 +152,12 @@ def test_a_graph_serves_later_batches_but_not_one_that_interrupts_it(model):
         assert_same_captions(captions(model, graphs, targets), same)
     assert graphs.captures == 1
 
-    def interrupt():
-        ON_PAUSE.set(lambda: None)
-        urgent.extend(captions(model, graphs, second))
+    def interrupt_once_it_replays():
+        if graphs.replays > replays_so_far:
+            ON_PAUSE.set(lambda: None)
+            urgent.extend(captions(model, graphs, second))
 
-    pauses = iter([lambda: None] * 4 + [interrupt])
-    token = ON_PAUSE.set(lambda: next(pauses)())
+    replays_so_far, token = graphs.replays, ON_PAUSE.set(interrupt_once_it_replays)
     try:
         assert_same_captions(captions(model, graphs, first), expected[0])
     finally:
@@ -150,12 +172,15 @@ def test_beams_stay_in_the_general_loop(model):
     assert not noting.calls
 
 
-def test_the_host_hears_from_the_device_once_in_several_steps(model, monkeypatch):
-    noting, heard, plain = Noting(), [], torch.Tensor.tolist
-    monkeypatch.setattr(torch.Tensor, "tolist", lambda t: heard.append(noting.steps) or plain(t))
+def test_the_device_runs_several_steps_ahead_of_the_loop(model):
+    noting, taken = Noting(), set()
     long = Decoding(min_tokens=11, max_tokens=11)
-    captions(model, noting, [Target(BOX, policy="tapered-4", decoding=long)])
-    assert [steps for steps in heard if steps] == [greedy.STEPS_AHEAD, 2 * greedy.STEPS_AHEAD, 10]
+    token = ON_PAUSE.set(lambda: taken.add(noting.steps))
+    try:
+        captions(model, noting, [Target(BOX, policy="tapered-4", decoding=long)])
+    finally:
+        ON_PAUSE.reset(token)
+    assert taken == {0, greedy.STEPS_AHEAD, 2 * greedy.STEPS_AHEAD, 10}
 
 
 @pytest.fixture(scope="module")
@@ -220,10 +245,10 @@ def test_on_fake_cuda_tensors_a_step_neither_waits_nor_copies(calls, monkeypatch
 def test_on_fake_cuda_tensors_maps_are_made_without_waiting(model, monkeypatch):
     [values] = model.encoder.encode([model.encoder.prepare(png())])
     with as_if_on_a_gpu(monkeypatch, (model, values)) as (moved, features):
-        image = ImageMemory(Features(features, (128, 96)), moved.stack)
-        subject = moved._subject(image, Target(BOX, policy="named"))
-        assert subject.row.maps[0].is_cuda
-        assert moved.namer.adapter.maps(subject.focuses).is_cuda
+        image = Features(features, (128, 96))
+        check, target = moved.checker(image), Target(BOX, steering=DEFAULT_STEERING)
+        assert check(target).row.maps[0].is_cuda
+        assert moved.namer.adapter.maps([check(Naming(target))]).is_cuda
 
 
 @given(st.lists(st.integers(1, 70), min_size=1, max_size=12))

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from dataclasses import replace
 
 import grpc
 import numpy as np
@@ -25,10 +26,12 @@ from lookhere import (
     Target,
     Unavailable,
 )
-from lookhere.channels import Endpoint
+from lookhere.client.channels import Endpoint
 from lookhere.conformance import check_answerer, check_captioner
+from lookhere.limits import LIMITS
 from lookhere.v1 import caption_pb2, caption_pb2_grpc
-from lookhere.wire.caption import reply_to
+from lookhere.wire.messages import to_message
+from lookhere_services.web.api import Gateway
 from tests.support.compare import assert_same_answers, assert_same_captions
 from tests.support.data import blocks, png, saved
 
@@ -69,11 +72,11 @@ def test_a_follow_up_by_key_equals_a_fresh_call(client):
         client.caption(ImageKey.of(b"never sent"))
 
 
-def test_ask_is_an_answer_and_the_caption_of_its_map(client, address):
+def test_ask_is_an_answer_with_a_caption_that_states_it(client, address):
     [answer] = client.answer(png(), "what is this")
     result = client.ask(blocks(), "what is this", level="phrase")
     assert (result.answer, result.attention) == (answer.text, answer.attention["phrase"])
-    assert result.caption == client.caption(png(), answer.attention["phrase"])[0].text
+    assert answer.text in result.caption
     assert result.box.clipped((160, 120)).xywh == pytest.approx(result.box.xywh)
 
     async def ask():
@@ -168,8 +171,39 @@ def test_a_6_megabyte_file_and_a_50_megapixel_photo_pass(client):
 def test_a_reply_of_100_regions_by_20_words_by_576_weights_passes(host):
     with Client(host(captioner="tests.support.backends:Talkative")) as client:
         reply = client.caption(png(), [BOX] * 100)
-    assert reply_to(reply).ByteSize() > 4 * 2**20
+    assert to_message(caption_pb2.CaptionResponse, reply).ByteSize() > 4 * 2**20
     assert [len(caption.words) for caption in reply] == [20] * 100
+
+
+def test_too_many_tokens_are_refused_at_once(stub):
+    request = caption_pb2.ScoreRequest(image={"data": png()}, texts=["x" * 500] * 2048)
+    with pytest.raises(grpc.RpcError, match=r"tokens .* over the limit of 262,144"):
+        stub.Score(request)
+
+
+def test_both_clients_split_scores_by_targets_and_by_texts(client, address, monkeypatch):
+    targets, texts = [BOX, Box(900, 0, 9, 9), Target()], ["a dog", "a cat", "red", "a red dog"] * 25
+    whole = client.score(png(), targets, texts).results
+    few = replace(LIMITS, max_request_tokens=400)
+    for module in ("lookhere.client.parts", "lookhere_services.serving.rpc"):
+        monkeypatch.setattr(f"{module}.LIMITS", few)
+
+    async def score():
+        async with AsyncClient(address) as other:
+            return await other.score(png(), targets, texts)
+
+    for reply in (client.score(png(), targets, texts), asyncio.run(score())):
+        assert str(reply.results[1]) == str(whole[1])
+        for index in (0, 2):
+            assert [score.text for score in reply[index]] == texts
+            expected = pytest.approx([score.log_probability for score in whole[index]], abs=1e-3)
+            assert [score.log_probability for score in reply[index]] == expected
+
+
+def test_more_words_than_a_request_holds(address, captioner):
+    with RemoteCaptioner(address) as remote:
+        found = remote.nearest_words(["red"] * 256 + ["dog"])
+    assert found == captioner.nearest_words(["red", "dog"])
 
 
 def test_a_map_as_large_as_a_photo_is_sent_smaller(client, captioner):
@@ -199,3 +233,15 @@ def test_wrong_addresses_say_what_is_wrong(host, tiny):
         client.caption(png())
     with pytest.raises(InvalidInput, match="not host:port"):
         Client("http://127.0.0.1:1/")
+
+
+def test_the_web_gateway_does_not_reveal_where_a_service_is(tmp_path):
+    async def caption():
+        gateway = Gateway(*[Endpoint(f"unix:{tmp_path}/absent")] * 2)
+        try:
+            await gateway.caption(caption_pb2.CaptionRequest(), "id")
+        finally:
+            await gateway.close()
+
+    with pytest.raises(Unavailable, match=r"^cannot reach the captioner service$"):
+        asyncio.run(caption())

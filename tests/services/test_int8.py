@@ -9,12 +9,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lookhere import Box, Decoding, Target
+from lookhere import Box, Decoding, InvalidInput, Target
 from lookhere.datasets import DataFiles, load_dataset
 from lookhere_services import hardware, load_answerer, load_captioner
 from lookhere_services.models.blip import scales
+from lookhere_services.models.decoder_only.network import _speed_up
 from lookhere_services.models.int8 import Int8Linear, NormedInt8Linear, Spread
 from lookhere_services.models.layers import Norm
+from lookhere_services.models.study.hiecoatt import HieCoAtt
 from recipes.int8_scales import measure
 from tests.support.data import png
 
@@ -119,3 +121,32 @@ def test_the_default_models_have_scales():
     for name in (DEFAULT_CAPTIONER, DEFAULT_ANSWERER):
         spreads, _ = scales.load(Checkpoint(name, Hardware.choose("cpu", "int8")).digest)
         assert "vision_model.encoder.layers.11.mlp.fc2" in spreads
+
+
+def test_without_onednn_int8_is_refused_and_never_chosen(monkeypatch):
+    monkeypatch.setattr(hardware, "cpu_has", "avx2".__eq__)
+    assert hardware.Hardware.for_serving("cpu", "auto").prefers_int8
+    monkeypatch.setattr(torch.ops, "onednn", object())
+    chosen = hardware.Hardware.for_serving("cpu", "auto")
+    assert (chosen.prefers_int8, chosen.can_run("int8")) == (False, False)
+    with pytest.raises(InvalidInput, match="x86; use fp32"):
+        hardware.Hardware.choose("cpu", "int8")
+
+
+@torch.inference_mode()
+def test_a_tower_with_a_pooling_head_runs_in_int8():
+    torch.manual_seed(0)
+    tower, x = torch.nn.TransformerEncoderLayer(32, 2, 64).eval(), torch.randn(5, 1, 32)
+    expected = tower(x)
+    _speed_up(tower, Int8Linear, 5)
+    assert 0 < (tower(x) - expected).abs().max() < 0.1
+
+
+def test_the_studys_lstm_stays_in_fp32_under_autocast():
+    network, seen = HieCoAtt(9, 3, channels=8, width=8), []
+    network.lstm.register_forward_hook(
+        lambda _, __, output: seen.append((torch.is_autocast_enabled("cpu"), output[0].dtype))
+    )
+    with hardware.Hardware.choose("cpu", "bf16").autocast():
+        logits = network(torch.ones(1, 4, 8), torch.tensor([[2, 3]])).logits
+    assert (seen, logits.dtype) == ([(False, torch.float32)], torch.bfloat16)

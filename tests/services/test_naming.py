@@ -29,10 +29,11 @@ from lookhere import (
     TextScore,
 )
 from lookhere.conformance import check_captioner
-from lookhere.english import COLOURS, whole_phrases, with_article
 from lookhere.geometry import bounds, mask_within
 from lookhere_services import load_captioner
-from lookhere_services.serving import distinct, zoom
+from lookhere_services.english import COLOURS, is_person, whole_phrases, with_article
+from lookhere_services.pipeline import distinct, zoom
+from lookhere_services.pipeline.completing import completed
 from tests.support.compare import assert_same_captions
 from tests.support.data import WORDS, blocks, png, saved
 from tests.support.processes import hosted
@@ -85,12 +86,51 @@ def test_only_one_thing_under_the_named_policy_has_a_name(naming, captioner):
     assert [(each.name, each.name_confidence) for each in reply] == [("", None)] * 2
 
 
-def test_the_options_that_released_clients_always_send_change_nothing(naming):
+def test_stating_the_defaults_changes_nothing(naming):
     sent = Target(
         DOG, steering=Steering("object", 3, 1.5, 0.3), decoding=Decoding(20, 1, 1, 1, "", 20, 2.5)
     )
-    harsher = Target(DOG, steering=Steering(carry=9), decoding=Decoding(repeat_penalty=900))
-    assert_same_captions(naming.caption(png(), [sent, harsher]), naming.caption(png(), [DOG, DOG]))
+    assert_same_captions(naming.caption(png(), [sent]), naming.caption(png(), [DOG]))
+
+
+@pytest.mark.parametrize("policy", [None, "named", "unlimited"])
+def test_any_captioner_opens_with_a_name_that_its_caller_gives(naming, captioner, policy):
+    for model in (naming, captioner):
+        bench, mine = model.caption(
+            png(1), [Target(DOG, name=name, policy=policy) for name in ("bench", "the  Kite")]
+        )
+        assert (bench.text[:7], bench.name, bench.name_confidence) == ("a bench", "bench", None)
+        assert (mine.text[:8], mine.spans) == ("the kite", (Span(0, 0, 8, "the Kite"),))
+
+
+@pytest.mark.parametrize(
+    ("target", "field"),
+    [
+        (Target(DOG, name="🐕"), "name"),
+        (Target([DOG, CAT], name="dog"), "name"),
+        (Target(name="dog"), "name"),
+        (Target(DOG, distinct=True, policy="tapered-4"), "distinct"),
+        (Target(DOG, distinct=True, decoding=Decoding(prefix="the")), "distinct"),
+        (Target(AttentionMap([[1, 0]]), distinct=True), "distinct"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(naming, target, field):
+    refused, other = naming.caption(png(), [target, CAT]).results
+    assert (refused.field, other.name) == (f"targets[0].{field}", "cat")
+
+
+def test_only_forced_captions_get_the_list_penalty_unasked(naming):
+    def penalty(*regions, **options):
+        return completed(Target(regions, **options), naming.info()).decoding.list_penalty
+
+    assert (penalty(), penalty(DOG, policy="limited-0"), penalty(DOG)) == (0, 0, 2.5)
+    assert penalty(decoding=Decoding(list_penalty=1)) == 1
+
+
+def test_a_thing_that_shares_a_word_with_people_is_no_person():
+    assert [is_person(name) for name in ("pitcher", "clock face", "face", "old man")] == [
+        *(False, False, True, True)
+    ]
 
 
 def test_a_prefix_and_a_least_length_still_hold(naming):
@@ -187,9 +227,9 @@ def test_one_adapter_serves_every_precision(teachable, adapter, precision):
     assert (caption.name, caption.label) == ("dog", "dog")
 
 
-def test_a_client_refuses_what_its_server_does_not_list(address):
+def test_an_option_that_the_captioner_does_not_list_is_refused(address):
     with Client(address) as plain, pytest.raises(InvalidInput, match=r"in_order: .* 'in-order'"):
-        plain.caption(png(), [Target([DOG, CAT], in_order=True)])
+        plain.caption(png(), [Target([DOG, CAT], in_order=True)])[0]
 
 
 def test_a_tour_names_its_regions_in_order(naming):
@@ -263,7 +303,7 @@ def told_apart(text, boxes, colours):
     scores = [
         [TextScore(c, math.log(0.5 if c == own else 0.001), 0) for c in COLOURS] for own in colours
     ]
-    group = [distinct.Namesake(box, caption) for box in boxes]
+    group = [distinct.Namesake(box, caption, name) for box in boxes]
     return [each.text for each in distinct.told_apart(group, scores, (100, 100))]
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import io
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -108,7 +109,8 @@ def test_info_and_health(client, address, captioner, answerer):
 
 def test_a_reply_draws_itself_and_keeps_text_as_text(client, monkeypatch):
     monkeypatch.setitem(sys.modules, "IPython", None)
-    html = client.caption(png(), [Box(0, 0, 50, 50), Target(policy="<b>")])._repr_html_()
+    reply = client.caption(png(), [Box(0, 0, 50, 50), Target()])
+    html = replace(reply, results=[reply[0], InvalidInput("policy", "<b>")])._repr_html_()
     assert (html.count("<img"), html.count("<tr>"), "<b>" in html) == (1, 2, False)
 
 

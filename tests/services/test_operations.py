@@ -19,9 +19,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.processes import LOOKHERE, free_port, served
 from lookhere import Box, Client, Decoding, LookhereError, Target, Unauthenticated, Unavailable
-from lookhere.channels import Endpoint
+from lookhere.client.channels import Endpoint
 from lookhere.v1 import caption_pb2_grpc
-from lookhere.wire.caption import request_to
+from lookhere.v1.caption_pb2 import CaptionRequest
+from lookhere.wire.messages import to_message
 from lookhere_services.serving.access import Access
 from tests.support.data import png
 from tests.support.processes import Running, lookhere, wait_until
@@ -48,7 +49,8 @@ def server(gate):
         call = caption_pb2_grpc.CaptionServiceStub(channel).Caption
 
         def send(name, image=None, **options):
-            return call.future(request_to(image or png(), named(name), False, False), **options)
+            fields = {"image": image or png(), "targets": named(name)}
+            return call.future(to_message(CaptionRequest, fields), **options)
 
         yield running, send, lambda *name, **labels: metric(port, *name, **labels)
         gate.allow()
@@ -223,20 +225,6 @@ def test_tls_and_the_token_in_the_client_the_evaluator_and_the_web_server(
 def test_a_key_that_does_not_fit_is_named(certificate):
     with pytest.raises(LookhereError, match="is not the unencrypted key of"):
         Access(None, certificate[0], certificate[0])
-
-
-@pytest.mark.parametrize(
-    ("host", "token", "warns"),
-    [
-        ("0.0.0.0", None, True),
-        ("::", None, True),
-        ("0.0.0.0", "t", False),
-        ("127.0.0.1", None, False),
-    ],
-)
-def test_listening_beyond_loopback_with_no_token_warns(caplog, host, token, warns):
-    Access(token).warn_if_exposed(host)
-    assert ("no token" in caplog.text) == warns
 
 
 @pytest.mark.parametrize("role", ["captioner", "web"])

@@ -1,5 +1,6 @@
 """The page, in a real browser, against real servers."""
 
+import re
 import signal
 from contextlib import ExitStack
 
@@ -9,7 +10,8 @@ from playwright.sync_api import expect
 
 from benchmarks.processes import free_port, served
 from lookhere import Box, Mask, Point, Target, load_image
-from lookhere.render import COLOURS, heat
+from lookhere.show.render import COLOURS, heat
+from tests.support import grounding
 from tests.support.browser import launched, page_in, screenshot
 from tests.support.data import blocks, png, saved
 from tests.support.page import (
@@ -40,6 +42,7 @@ from tests.support.segmenter import SEGMENTER
 pytestmark = pytest.mark.slow
 
 HOSTILE = '<img src=x onerror="alert(1)">'
+MODEL_CALLS = re.compile("/v1/(preview|caption|segment|answer|ask)")
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +92,25 @@ def tool(page, name):
     page.get_by_role("radio", name=name, exact=True).check()
 
 
+def rename(page, name):
+    button(page, "Rename").click()
+    page.keyboard.type(f"{name}\n")
+
+
+def show_photos(page):
+    button(page, "your photos").click()
+
+
+def listed(page):
+    return page.locator(".recent strong")
+
+
+def reload(page):
+    """Once the browser has finished the writes that the page has begun."""
+    page.evaluate("async () => (await import('./storage.js')).readSummaries().catch(() => {})")
+    page.reload()
+
+
 def pixels(region):
     return Mask(*region["mask"]["size"], region["mask"]["counts"]).to_array()
 
@@ -123,8 +145,30 @@ def test_a_sample_opens_and_one_button_describes_everything(page):
     expect(names(page)).to_have_count(len(found))
 
     picture = np.asarray(load_image(download(page, "Picture")))
-    assert picture.shape[0] > 900
-    assert (picture[:900] == list(bytes.fromhex(COLOURS[len(found)][1:]))).all(-1).sum() > 1000
+    outlined = picture[:120, :160]
+    assert (outlined == list(bytes.fromhex(COLOURS[len(found)][1:]))).all(-1).sum() > 200
+
+
+def test_the_picture_has_the_photos_own_pixels_and_what_was_asked(page):
+    stripes = np.zeros((1600, 2400, 3), np.uint8)
+    stripes[:, ::2] = 255  # which the copy on the screen is too small to show
+    answer = {"answer": "grey", "confidence": 0.9, "sure": True}
+    answer["box"] = {"x": 400, "y": 400, "width": 800, "height": 800}
+    page.route("**/v1/ask", lambda call: call.fulfill(json=answer))
+    choose(page, saved(load_image(stripes)))
+    expect(page.locator(".overall .caption")).to_be_visible()
+    plain = np.asarray(load_image(download(page, "Picture"))).astype(int)
+    assert plain.shape[1] == 2400
+    assert np.abs(plain[:1600] - stripes).mean() < 10
+
+    ask(page, "what colour is it")
+    settle(page)
+    asked = np.asarray(load_image(download(page, "Picture")))
+    assert len(asked) > len(plain)
+    assert (asked[600:1100, 1199:1202] == 255).all()  # the right edge of the answer's box
+
+    page.route("**/v1/preview", lambda call: call.abort())
+    assert load_image(download(page, "Picture")).size == asked.shape[1::-1]
 
 
 def test_describing_does_not_list_again_what_was_clicked(page):
@@ -153,8 +197,7 @@ def test_regions_stay_side_by_side_and_can_be_changed_removed_and_undone(page):
     button(page, "mauve").click()
     expect(captions(page).last).to_have_text("a mauve")
     page.click("#region-2-select")
-    button(page, "Rename").click()
-    page.keyboard.type("owl\n")
+    rename(page, "owl")
     expect(captions(page)).to_have_text(["something red", "an owl", "a mauve"])
     button(page.locator("#region-2"), "Remove").click()
     expect(page.locator(".region .badge")).to_have_text(["1", "3"])
@@ -174,6 +217,148 @@ def test_regions_stay_side_by_side_and_can_be_changed_removed_and_undone(page):
     expect(names(page)).to_have_text(["black", "owl", "mauve"])
     drag(page, (0.1, 0.95), (0.9, 0.95))  # however thin, a drag is a box
     assert results(page)["regions"][3]["bbox"][2] == pytest.approx(128, abs=1)
+
+
+def test_work_returns_after_a_reload_without_asking_the_models_again(page):
+    open_scene(page)
+    click(page, BLUE)
+    rename(page, "owl")
+    drag(page, (0.1, 0.1), (0.4, 0.45))
+    ask(page, "what is this")
+    tab(page, "Advanced")
+    tool(page, "unlimited")
+    before = results(page)
+    assert before["regions"][0]["caption"] == "an owl unlimited"
+    page.route(MODEL_CALLS, lambda request: request.abort())
+    reload(page)
+    expect(names(page)).to_have_text(["owl", "red"])
+    assert results(page) == before
+
+    page.unroute(MODEL_CALLS)
+    click(page, BLACK)  # which needs the file itself
+    expect(names(page)).to_have_text(["owl", "red", "black"])
+    expect(captions(page).last).to_have_text("something black unlimited")
+
+
+def test_each_photo_keeps_its_work_until_it_is_deleted(page):
+    open_scene(page, "a.png")
+    click(page, RED)
+    expect(names(page)).to_have_text(["red"])
+    describing = Held(page, "describe", most=1)
+    button(page, "Describe everything").click()
+    describing.wait()
+    open_scene(page, "b.png")
+    click(page, BLUE)
+    expect(names(page)).to_have_text(["blue"])
+    page.go_back()
+    expect(names(page).filter(has_text="black")).to_have_count(1)  # describing went on
+    button(page, "Undo").click()
+    choose(page, b"words", "notes.txt")
+    expect(page.get_by_role("alert")).to_contain_text("not an image")
+    expect(names(page)).to_have_text(["red"])
+    reload(page)
+    expect(names(page)).to_have_text(["red"])
+    page.go_forward()
+    expect(names(page)).to_have_text(["blue"])
+
+    show_photos(page)
+    expect(listed(page)).to_have_count(2)
+    button(page, "Delete “a.png”").click()
+    screenshot(page, "recent")
+    button(page, "Keep").click()
+    button(page, "Delete “b.png”").click()
+    page.get_by_role("button", name="Delete", exact=True).click()
+    expect(listed(page)).to_have_text(["a.png"])
+    reload(page)
+    expect(listed(page)).to_have_text(["a.png"])
+    page.go_back()
+    expect(page.get_by_role("alert")).to_have_text("That photo is not kept in this browser.")
+    page.set_viewport_size(PHONE["viewport"])
+    screenshot(page, "recent-narrow")
+    assert page.evaluate("() => document.documentElement.scrollWidth") <= 390
+    listed(page).click()
+    expect(names(page)).to_have_text(["red"])
+
+
+def test_two_tabs_on_one_photo_keep_each_others_work(page, url):
+    open_scene(page)
+    other = page.context.new_page()
+    other.goto(url)
+    listed(other).click()
+    click(other, RED)
+    expect(names(page)).to_have_text(["red"])
+    click(page, BLUE)
+    expect(names(other)).to_have_text(["red", "blue"])
+    reload(other)
+    expect(names(other)).to_have_text(["red", "blue"])
+
+
+@pytest.mark.parametrize("broken", ["IDBFactory.prototype.open", "IDBObjectStore.prototype.put"])
+def test_storage_that_fails_is_said_and_breaks_nothing(page, broken):
+    page.add_init_script(f"{broken} = () => {{ throw new DOMException('refused'); }}")
+    page.reload()
+    open_scene(page)
+    click(page, RED)
+    expect(page.locator("#unkept")).to_contain_text("storage is full or switched off")
+    show_photos(page)
+    listed(page).click()
+    expect(names(page)).to_have_text(["red"])
+
+
+def test_nothing_is_kept_for_a_server_that_stores_nothing(browser, address):
+    with (
+        served("web", "--captioner", address, "--vqa", address, "--no-store") as web,
+        page_in(browser, f"http://{web.address}/") as page,
+    ):
+        open_scene(page)
+        expect(page.locator("#unkept")).to_contain_text("no photo be stored")
+        reload(page)
+        expect(page.get_by_role("alert")).to_have_text("That photo is not kept in this browser.")
+
+
+def test_a_region_keeps_the_name_that_it_is_given(page):
+    open_scene(page)
+    click(page, GREY)
+    expect(names(page)).to_have_text(["grey?"])
+    expect(captions(page)).to_have_text(["a small object"])
+    button(captions(page), "object").hover()
+    expect(page.locator("#legend")).to_contain_text("Attention for “object”")
+    screenshot(page, "unsure")
+    button(page, "Confirm the name").click()
+    expect(names(page)).to_have_text(["grey"])
+    expect(captions(page)).to_have_text(["a grey"])
+    rename(page, "owl")
+    button(page, "Rename").click()
+    expect(page.get_by_role("textbox", name="Name")).to_have_value("owl")
+    button(page, "Save").click()
+    [region] = results(page)["regions"]
+    assert (region["name"], region["caption"]) == ("owl", "an owl")
+    button(page, "Rename").click()
+    page.keyboard.press("Delete")
+    button(page, "Save").click()
+    expect(names(page)).to_have_text(["grey?"])
+
+
+def test_a_question_keeps_the_region_that_it_was_asked_about(page):
+    open_scene(page)
+    click(page, RED)
+    click(page, BLUE)
+    expect(names(page)).to_have_text(["red", "blue"])
+    tab(page, "Questions")
+    for region in ("region-1", "region-2"):
+        page.get_by_label("About").select_option(region)
+        ask(page, "what color")
+    page.click("#question-1-select")
+    expect(page.locator("#heat")).to_be_visible()
+    expect(page.locator(".outline")).to_have_id("region-1-outline")
+    tab(page, "Regions")
+    button(page, "Remove all").click()
+    click(page, BLACK)
+    expect(page.locator(".region .badge")).to_have_text(["3"])
+    tab(page, "Questions")
+    expect(page.locator("#question-1")).to_contain_text("Region 1 has since been removed.")
+    expect(page.locator(".outline")).to_have_id("region-1-outline")
+    assert results(page)["questions"][0]["bbox"] == pytest.approx((10, 10, 60, 50), abs=1)
 
 
 def test_a_screen_reader_gets_every_result_whatever_their_order(page):
@@ -210,10 +395,11 @@ def test_painting_has_an_eraser_and_undo(page):
     [region] = results(page)["regions"]
     assert region["name"] == "red"
     mask = pixels(region)
-    upper, lower = mask[int(0.2 * 384)], mask[int(0.4 * 384)]
-    assert (upper[60], upper[128], lower[52:204].all(), mask[200:].any()) == (1, 0, True, False)
+    assert mask.shape == (120, 160)  # the photo's, although it was painted on a finer grid
+    upper, lower = mask[24], mask[48]
+    assert (upper[19], upper[40], lower[16:64].all(), mask[62:].any()) == (1, 0, True, False)
     button(page, "Undo").click()
-    assert pixels(results(page)["regions"][0])[int(0.2 * 384), 52:204].all()
+    assert pixels(results(page)["regions"][0])[24, 16:64].all()
     button(page, "Remove all").click()
     expect(names(page)).to_have_count(0)
 
@@ -222,11 +408,13 @@ def test_policies_are_explained_and_compared_and_keep_their_strength(page):
     open_scene(page)
     drag(page, (0.1, 0.1), (0.4, 0.45))
     tab(page, "Advanced")
-    said = [
-        f"something red {each}".strip() for each in ("", "limited-6", "additive-3", "unlimited")
-    ]
+    policies = "", "limited-6", "additive-3", "unlimited", "schedule-1,1,0.5"
+    said = [f"something red {each}".strip() for each in policies]
     expect(page.locator(".policy .caption")).to_have_text(said)
     assert all(page.locator(".policy .help").all_inner_texts())
+    page.get_by_role("textbox", name="Shares").fill("0, 1")
+    page.keyboard.press("Enter")
+    expect(page.locator("#policy-schedule .caption")).to_have_text("something red schedule-0,1")
     page.get_by_role("slider", name="Weight of additive").press("ArrowRight")
     for policy in ("additive", "limited", "additive"):
         tool(page, policy)
@@ -284,9 +472,43 @@ def test_nothing_cancels_a_photo_that_is_loading(page, answerer):
     assert found["questions"][0]["answer"] == expected.text != other.text
 
 
+def test_an_answer_shows_its_evidence_and_a_false_premise_has_none(page):
+    replies = {
+        "what color is the block": {
+            "answer": "red",
+            "confidence": 0.4,
+            "sure": False,
+            "caption": "a red block",
+            "name": "block",
+            "box": {"x": 10, "y": 10, "width": 60, "height": 50},
+        },
+        "what color is the hat": {
+            "answer": "I see no hat",
+            "confidence": 0.9,
+            "sure": True,
+            "missing": "hat",
+        },
+    }
+    page.route(
+        "**/v1/ask",
+        lambda call: call.fulfill(json=replies[call.request.post_data_json["question"]]),
+    )
+    open_scene(page)
+    ask(page, "what color is the block")
+    expect(page.locator(".answer")).to_have_text("red unsure, 40%")
+    expect(page.locator(".question .caption")).to_have_text("a red block")
+    expect(page.locator("#evidence.unsure path").last).to_have_attribute("d", "M10 10h60v50h-60Z")
+    ask(page, "what color is the hat")
+    expect(page.locator("#question-2 .answer")).to_have_text("I see no hat 90% sure")
+    expect(page.locator("#evidence, #question-2 .caption")).to_have_count(0)
+    found, absent = results(page)["questions"]
+    assert found["evidence"] == {"name": "block", "bbox": [10, 10, 60, 50]}
+    assert (absent["missing"], absent["evidence"], absent["caption"]) == ("hat", None, None)
+
+
 def test_a_question_outlives_a_change_of_policy_or_level(page, answerer):
     open_scene(page)
-    answering, captioning = Held(page, "answer"), Held(page, "caption")
+    answering = Held(page, "ask")
     ask(page, "what is this")
     tab(page, "Advanced")
     tool(page, "unlimited")
@@ -296,24 +518,23 @@ def test_a_question_outlives_a_change_of_policy_or_level(page, answerer):
     expect(page.locator(".answer strong")).to_have_text(expected.text)
     expect(page.locator(".level strong")).to_have_text(["word", "phrase", "question"])
     assert all(page.locator(".level small").all_inner_texts())
-    captioning.wait()
+    page.locator(".level input").first.check()
+    expect(page.locator("#legend")).to_contain_text("word level")
     with page.expect_request("**/v1/caption") as sent:
-        page.locator(".level input").first.check()
-    captioning.release()
+        tab(page, "Advanced")
     [region] = sent.value.post_data_json["targets"][0]["regions"]
     assert region["map"]["weights"] == pytest.approx(
         expected.attention["word"].weights.ravel(), rel=1e-4
     )
-    expect(page.locator(".question .caption")).to_contain_text("unlimited")
-    expect(page.locator("#legend")).to_contain_text("word level")
+    tab(page, "Regions")
 
     click(page, RED)
     tab(page, "Questions")
     expect(page.get_by_label("About")).to_contain_text("region 1, red")
     page.get_by_label("About").select_option("region-1")
-    with page.expect_request("**/v1/answer") as sent:
+    with page.expect_request("**/v1/ask") as sent:
         ask(page, "what color")
-    assert list(sent.value.post_data_json["questions"][0]["regions"][0]) == ["mask"]
+    assert list(sent.value.post_data_json["regions"][0]) == ["mask"]
     expect(page.locator(".answer")).to_have_count(2)
 
 
@@ -344,8 +565,8 @@ def test_bad_input_gets_a_plain_sentence_and_loses_nothing(page, tmp_path):
     ask(page, "why " * 200)
     expect(alert).to_have_text("That question is too long. Keep it to 500 characters.")
     ask(page, "これは何ですか")
-    expect(page.locator(".answer")).not_to_contain_text("%")
-    expect(page.locator(".question")).to_contain_text("knows only English")
+    expect(page.locator(".question")).to_contain_text("the model reads only English")
+    expect(page.locator(".answer")).to_have_count(0)
 
 
 def test_it_works_by_keyboard_and_keeps_text_as_text(page):
@@ -397,7 +618,7 @@ def test_a_phone_shows_photo_progress_and_result_together(phone):
     button(captions(phone), "black").tap()
     expect(phone.locator("#heat")).to_be_in_viewport(ratio=0.99)
     screenshot(phone, "phone")
-    ask(phone, "what is this")
+    ask(phone, "what color is the dog")
     expect(phone.locator(".question .caption")).to_be_visible()
     assert all_in_sight(".answer", ".question .caption")
     for name in ("Regions", "Questions", "Advanced"):
@@ -452,6 +673,15 @@ def test_blip_behind_a_token_and_with_no_segmenter(browser, host, teachable, ada
         expect(marks.first).to_have_css("background-color", rgb(COLOURS[1]))
         expect(marks.last).to_have_css("background-color", rgb(COLOURS[0]))
 
+        # A name of the user's own takes the place of the model's phrase, and of nothing else.
+        rename(page, "dog")
+        span = told.spans[0]
+        renamed = f"{told.text[: span.start]}a dog{told.text[span.end :]}"
+        assert renamed != told.text
+        expect(page.locator("#story .caption")).to_have_text(renamed)
+        expect(marks.first).to_have_text("a dog")
+        assert results(page)["sentence"]["text"] == renamed
+
 
 def test_a_captioner_that_is_down_hangs_or_dies(browser, address):
     def back_for(place):
@@ -496,3 +726,56 @@ def test_a_captioner_that_is_down_hangs_or_dies(browser, address):
         web.process.wait()
         button(page, "Try again").click()
         expect(page.locator("#region-2")).to_contain_text("The server cannot be reached.")
+
+
+def test_a_search_adds_its_matches_once_and_can_be_undone(browser, address, tiny_owl):
+    match = {"query": HOSTILE, "box": {"x": 10, "y": 10, "width": 60, "height": 50}, "score": 0.83}
+
+    def with_one_match(route):
+        """A random finder's scores say nothing, so its reply's list is replaced."""
+        regions = [match] if HOSTILE in route.request.post_data_json["texts"] else []
+        reply = route.fetch()
+        route.fulfill(response=reply, json=reply.json() | {"regions": regions})
+
+    def search(text):
+        page.get_by_role("textbox", name="Things to find").fill(text)
+        page.keyboard.press("Enter")
+
+    with (
+        hosted(captioner=WORDY, finder=tiny_owl) as at,
+        served("web", "--captioner", at, "--vqa", address) as web,
+        page_in(browser, f"http://{web.address}/") as page,
+    ):
+        page.route("**/v1/find", with_one_match)
+        open_scene(page)
+        search("zebra")
+        expect(page.get_by_text("Found nothing for “zebra”.")).to_be_visible()
+        search(f"zebra, {HOSTILE}")
+        expect(names(page)).to_have_text(["red"])
+        expect(page.locator(".match")).to_have_text(f"Found as “{HOSTILE}”, 83% sure")
+        search(HOSTILE)
+        expect(page.get_by_text("Found nothing new")).to_be_visible()
+        [region] = results(page)["regions"]
+        assert (region["query"], region["bbox"]) == (HOSTILE, [10, 10, 60, 50])
+        button(page, "Undo").click()
+        expect(names(page)).to_have_count(0)
+
+
+def test_a_phrase_is_shown_on_its_box(browser, address, tiny_owl, monkeypatch):
+    grounding.teach_the_finder(monkeypatch)
+    with (
+        hosted(captioner=grounding.TELLER, finder=tiny_owl) as at,
+        served("web", "--captioner", at, "--vqa", address) as web,
+        page_in(browser, f"http://{web.address}/") as page,
+    ):
+        open_scene(page)
+        page.get_by_role("tab", name="Advanced").click()
+        page.get_by_label("Show where each phrase is").check()
+        expect(page.locator(".phrase")).to_have_text(["two dogs", "two dogs"])
+        drag(page, (0.06, 0.08), (0.44, 0.5))
+        expect(page.locator(".phrase")).to_have_text(["a bench"])
+        label = page.locator(".phrase").bounding_box()
+        assert (label["x"], label["y"]) == pytest.approx(on_photo(page, 90 / 160, 0.6), abs=2)
+        screenshot(page, "phrases")
+        [region] = results(page)["regions"]
+    assert region["phrases"][1] == {"text": "a bench", "bbox": [90, 72, 45, 36]}

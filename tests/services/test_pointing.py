@@ -1,15 +1,13 @@
 """Questions about a region, and what a model says of options that it does not take."""
 
-import asyncio
 import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from lookhere import AsyncClient, Box, Client, Decoding, InvalidInput, Mask, Point, Query, Target
+from lookhere import Box, Client, Decoding, InvalidInput, Mask, Point, Query, Target
 from lookhere_services.serving.local import LocalAnswerer
-from tests.support import processes
 from tests.support.compare import assert_same_answers
 from tests.support.data import png
 
@@ -37,34 +35,22 @@ def test_regions_cross_the_wire_and_a_bad_one_fails_alone(answerer, address):
         assert len(list(client.answer(png(), [Query("what", 0, [LEFT] * 128)] * 33))) == 33
 
 
-def test_ask_captions_the_region_that_it_was_pointed_at(cli, address, captioner, tmp_path):
+def test_ask_shows_the_region_that_it_was_pointed_at(cli, address, tmp_path):
     (image := tmp_path / "photo.png").write_bytes(png())
     services = "--captioner", address, "--vqa", address
     code, out, _ = cli("ask", image, QUESTION, "--box", "80,0,80,120", "--json", *services)
     result = json.loads(out)
-    assert (code, result["caption"]) == (0, captioner.caption(png(), [RIGHT])[0].text)
-    assert result["box"][0] >= 80
+    assert (code, result["box"]) == (0, [80, 0, 80, 120])
     code, _, err = cli("ask", image, QUESTION, "--point", "900,5", *services)
     assert (code, "regions[0]" in err) == (2, True)
 
 
-def test_an_answerer_that_cannot_be_pointed_says_so(answerer, tiny, monkeypatch):
+def test_an_answerer_that_cannot_be_pointed_says_so(answerer, monkeypatch):
     model, pointed = answerer.model, Query(QUESTION, regions=LEFT)
     unable = replace(model.identity, info=replace(model.identity.info, abilities=()))
     monkeypatch.setattr(model, "identity", unable)
     refused, answered = LocalAnswerer(model).answer(png(), [pointed, QUESTION]).results
     assert (refused.field, answered.text != "") == ("questions[0].regions", True)
-
-    async def ask(at):
-        async with AsyncClient(vqa=at) as client:
-            await client.answer(png(), [pointed])
-
-    # A client refuses too, since an older service would ignore the regions.
-    monkeypatch.setattr("lookhere_services.registry.load_answerer", lambda *_: answerer)
-    with processes.hosted(vqa=tiny["vqa"]) as at, Client(vqa=at) as client:
-        for call in (lambda: client.answer(png(), [pointed]), lambda: asyncio.run(ask(at))):
-            with pytest.raises(InvalidInput, match="does not list 'regions'"):
-                call()
 
 
 def test_a_captioner_refuses_an_instruction_or_a_length_that_it_does_not_take(captioner, address):
@@ -74,4 +60,4 @@ def test_a_captioner_refuses_an_instruction_or_a_length_that_it_does_not_take(ca
     assert "does not list 'instruct'" in str(instructed)
     assert (long.field, longest.text != "") == ("targets[1].decoding.max_tokens", True)
     with Client(address) as client, pytest.raises(InvalidInput, match="instruct"):
-        client.caption(png(), targets[:1])
+        client.caption(png(), targets[:1])[0]

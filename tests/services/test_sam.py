@@ -7,8 +7,10 @@ import torch
 from lookhere import Box, InvalidInput, Point
 from lookhere_services.hardware import Hardware
 from lookhere_services.model import ON_PAUSE, Features
+from lookhere_services.models.sam.sam2 import Sam2Segmenter
 from lookhere_services.models.sam.segmenter import SamSegmenter
 from tests.support.data import blocks, png
+from tests.support.sam2 import write_tiny_sam2
 
 pytestmark = pytest.mark.slow
 
@@ -31,9 +33,12 @@ def reference(tmp_path_factory):
     return str(folder), model
 
 
-def test_on_the_whole_canvas_it_equals_transformers(reference):
-    folder, model = reference
-    ours = SamSegmenter(folder, CPU, grids=[(8, 8)])
+@pytest.mark.parametrize("version", [1, 2])
+def test_on_the_whole_canvas_it_equals_transformers(version, reference, tmp_path):
+    if version == 1:
+        model, ours = reference[1], SamSegmenter(reference[0], CPU, grids=[(8, 8)])
+    else:
+        model, ours = write_tiny_sam2(tmp_path, SIDE), Sam2Segmenter(str(tmp_path), CPU, side=8)
     [values] = ours.encoder.encode([ours.encoder.prepare(png(size=(SIDE, SIDE)))])
     check = ours.checker(Features(values, (2 * SIDE, 4 * SIDE)))
     at_point, in_box = ours.run([check(Point(60, 200)), check(Box(20, 80, 100, 200))])
@@ -45,7 +50,28 @@ def test_on_the_whole_canvas_it_equals_transformers(reference):
     boxes = model(image, input_boxes=torch.tensor([[[10.0, 20, 60, 70]]]), multimask_output=False)
     for outlines, expected in ((at_point, points), (in_box, boxes)):
         logits = np.stack([each.logits for each in outlines])
-        np.testing.assert_allclose(logits, expected.pred_masks[0, 0], atol=1e-3, rtol=1e-3)
+        largest_first = sorted(expected.pred_masks[0, 0].numpy(), key=lambda m: -(m > 0).sum())
+        # SAM 2's features are kept in 16 bits.
+        rounding = 1e-3 if version == 1 else 2e-3 * np.abs(logits).max()
+        np.testing.assert_allclose(logits, largest_first, atol=rounding, rtol=1e-3)
+
+
+def test_the_whole_thing_comes_first_whatever_order_a_checkpoint_has_learned(reference):
+    ours = SamSegmenter(reference[0], CPU, grids=[(8, 8)])
+    [values] = ours.encoder.encode([ours.encoder.prepare(png())])
+    check = ours.checker(Features(values, (160, 120)))
+    prompts = [check(Point(x, 60)) for x in range(10, 160, 20)]
+
+    def found():
+        return [[((o.logits > 0).sum(), o.quality) for o in own] for own in ours.run(prompts)]
+
+    def in_reverse(module, inputs, outputs):
+        return tuple(output.flip(2) for output in outputs)
+
+    usual = found()
+    ours._sam.mask_decoder.register_forward_hook(in_reverse)
+    assert found() == usual
+    assert all(whole > part > least for (whole, _), (part, _), (least, _) in usual)
 
 
 def test_an_image_of_another_shape_may_run_during_a_pause(reference):

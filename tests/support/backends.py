@@ -107,3 +107,13 @@ class Careless(ColourCaptioner):
     def caption(self, image, targets):
         reply = super().caption(image, targets)
         return replace(reply, results=list(reply))
+
+
+class Obedient(ColourCaptioner):
+    """Starts with the prefix that it is given."""
+
+    def caption(self, image, targets):
+        reply = super().caption(image, targets)
+        pairs = zip(targets, reply, strict=True)
+        texts = [replace(c, text=f"{t.decoding.prefix} with {c.text}") for t, c in pairs]
+        return replace(reply, results=texts)

@@ -31,10 +31,13 @@ def scene():
 
 
 class Wordy(ColourNamer):
-    """Says back its prefix, policy and instruction. Every word attends to the region."""
+    """Says back its prefix, policy and instruction. Every word attends to the region.
+
+    Like the second look, it leaves a name that it is unsure of out of the caption.
+    """
 
     def info(self):
-        policies = ("named", "unlimited", "additive", "limited")
+        policies = ("named", "schedule", "unlimited", "additive", "limited")
         return replace(super().info(), policies=policies, abilities=("names", "instruct"))
 
     def caption(self, image, targets):
@@ -47,9 +50,9 @@ def _wordy(target, caption, size):
     if isinstance(caption, InvalidInput):
         return caption
     policy = "" if target.policy == "named" else str(target.policy)
-    words = (
-        f"{target.decoding.prefix or caption.text} {policy} {target.decoding.instruction}".split()
-    )
+    is_unsure = caption.name and caption.name_confidence < 0.6
+    opening = target.decoding.prefix or ("a small object" if is_unsure else caption.text)
+    words = f"{opening} {policy} {target.decoding.instruction}".split()
     weights = target.weights(size, (16, 16))
     attention = AttentionMap(np.ones((16, 16)) if weights is None else weights)
     others = (Alternative("mauve", 0.07), Alternative("puce", 0.001)) if caption.name else ()

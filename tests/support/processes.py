@@ -29,13 +29,16 @@ def hosted(
     adapter=None,
     segmenter=None,
     device="cpu",
+    namer=None,
+    finder=None,
     **cache,
 ):
     from lookhere_services.registry import load_servicers
     from lookhere_services.serving.cache import CacheOptions
     from lookhere_services.serving.server import serving_in_background
 
-    given = {"captioner": captioner, "vqa": vqa, "segmenter": segmenter}
+    given = {"captioner": captioner, "vqa": vqa, "segmenter": segmenter, "namer": namer}
+    given["finder"] = finder
     models = {role: str(model) for role, model in given.items() if model}
     options = CacheOptions(**{name.removeprefix("cache_"): value for name, value in cache.items()})
     servicers = load_servicers(models, device, precision, options, max_queue, adapter)

@@ -1,28 +1,32 @@
 """From rows to captions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic
 
 import torch
 from torch import Tensor
 
-from lookhere.english import whole_phrases
 from lookhere.regions import AttentionMap, Grid
 from lookhere.results import Caption, WordAttention
 from lookhere_services.decoding.rows import Row, Source, StepperFor
 from lookhere_services.decoding.search import Hypothesis, decode
 from lookhere_services.decoding.vocabulary import Vocabulary
+from lookhere_services.english import whole_phrases
 
 
 @dataclass(frozen=True)
 class Decoder(Generic[Source]):
-    """All that decoding knows of a model. `same_word` is as in `decode`."""
+    """All that decoding knows of a model. `same_word` is as in `decode`.
+
+    `split` cuts rows into batches that fit in memory, for a model whose rows are large.
+    """
 
     stepper_for: StepperFor[Source]
     vocabulary: Vocabulary
     grid: Grid
     same_word: float | None = None
+    split: Callable[[Sequence[Row[Source]]], Iterable[Sequence[Row[Source]]]] | None = None
 
     def search(self, rows: Sequence[Row[Source]]) -> list[list[Hypothesis]]:
         """Identical rows are decoded once. Rows of one source should be adjacent."""
@@ -30,7 +34,10 @@ class Decoder(Generic[Source]):
         unique = dict(zip(identities, rows, strict=True))
         if not (batch := list(unique.values())):
             return []
-        found = decode(self.stepper_for(batch), batch, self.vocabulary, self.same_word)
+        found = []
+        parts = self.split(batch) if self.split else [batch]
+        for part in parts:
+            found += decode(self.stepper_for(part), part, self.vocabulary, self.same_word)
         by_identity = dict(zip(unique, found, strict=True))
         return [by_identity[identity] for identity in identities]
 
@@ -41,9 +48,14 @@ class Decoder(Generic[Source]):
             for row, ranked in zip(rows, self.search(rows), strict=True)
         ]
 
+    def best(self, rows: Sequence[Row[Source]]) -> list[Caption]:
+        """Each row's best caption, with the alternatives that it asks for."""
+        ranked = zip(self.captions(rows), rows, strict=True)
+        return [best_of(captions, row.candidates) for captions, row in ranked]
+
     def _caption(self, row: Row[Source], hypothesis: Hypothesis) -> Caption:
         said, counted = hypothesis.said, len(hypothesis.tokens)
-        if row.doubt is not None:
+        if row.stop is not None:
             # A word said twice running has at least finished its phrase.
             families = self.vocabulary.families[list(hypothesis.tokens[-2:])].tolist()
             stutters = len(families) == 2 and families[0] == families[1] != 0
@@ -57,10 +69,10 @@ class Decoder(Generic[Source]):
             return caption
         steps = torch.stack(hypothesis.attention).cpu()  # (tokens, cells)
         words = tuple(
-            WordAttention(word, self._map(steps[tokens].mean(0)))
+            WordAttention(word, self.map_of(steps[tokens].mean(0)))
             for word, tokens in self.vocabulary.words(said)
         )
-        end = self._map(steps[len(said)]) if hypothesis.ended else None
+        end = self.map_of(steps[len(said)]) if hypothesis.ended else None
         return replace(caption, words=words, end_attention=end)
 
     def _whole_length(self, row: Row[Source], said: Sequence[int], is_whole: bool) -> int:
@@ -69,7 +81,7 @@ class Decoder(Generic[Source]):
         kept = whole_phrases([word for word, _ in words], is_whole)
         return max(words[kept - 1][1].stop if kept else 0, len(row.prefix)) or len(said)
 
-    def _map(self, cells: Tensor) -> AttentionMap:
+    def map_of(self, cells: Tensor) -> AttentionMap:
         cells = cells.double() + torch.finfo(torch.float32).tiny
         return AttentionMap((cells / cells.sum()).view(self.grid).numpy())
 

@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from lookhere.english import ARTICLES
 from lookhere_services.decoding.rows import PAD, Row
 from lookhere_services.decoding.vocabulary import Vocabulary
+from lookhere_services.english import ARTICLES
 
 _FIRST_PHRASE_STEPS = 4
 _GATHERING_STEPS = 4
 _FIRST_BONUS_STEP = 3  # the subject is the model's own choice
-_LIKELY = math.log(0.005)  # a word's bonus is the nats by which it once beat this
+_LIKELY = math.log(0.005)  # a word's bonus is how far its log-probability once rose above this
 _CONTENDERS = 48  # words that may get their bonus at one step; far more than any search takes
 
 
@@ -56,7 +56,7 @@ class Rules(NamedTuple):
     min_tokens: Tensor
     penalties: Tensor | None  # on lists and on repeats
     carry: Tensor | None
-    doubts: Tensor | None
+    stops: Tensor | None  # each row's `StopRule`, or NaNs if it has none
 
     @classmethod
     def of(cls, rows: Sequence[Row[Any]], vocabulary: Vocabulary) -> "Rules":
@@ -64,19 +64,19 @@ class Rules(NamedTuple):
             return torch.tensor(lines).to(vocabulary.embeddings.device, non_blocking=True)
 
         free = ~vocabulary.banned
-        masks = [each.first for each in rows] + [each.later for each in rows]
+        masks = [row.first for row in rows] + [row.later for row in rows]
         if all(mask is None for mask in masks):
             masks = [None, None]
         allowed = torch.stack([free if mask is None else mask for mask in masks])
         penalties = [(row.list_penalty, row.repeat_penalty) for row in rows]
         carries = any(row.carry and row.maps for row in rows)
-        doubts = [row.doubt or (math.nan, math.nan) for row in rows]
+        stops = [row.stop or (math.nan, math.nan) for row in rows]
         return cls(
             ~allowed.unflatten(0, (2, -1)),
             table([[row.min_tokens] for row in rows]),
             table(penalties).float() if any(map(any, penalties)) else None,
             table([[row.carry] for row in rows]).float() if carries else None,
-            table(doubts).float() if any(row.doubt for row in rows) else None,
+            table(stops).float() if any(row.stop for row in rows) else None,
         )
 
 
@@ -105,8 +105,8 @@ def choices(rules: Rules, progress: Progress, count: int) -> tuple[Tensor, Tenso
     count = min(count, scores.shape[1])
     best_scores, best = scores.max(-1, keepdim=True) if count == 1 else scores.topk(count)
     stops = torch.zeros_like(best, dtype=torch.bool)
-    if rules.doubts is not None:
-        stops = _interrupts(best, rules.doubts[rows], progress)
+    if rules.stops is not None:
+        stops = _interrupts(best, rules.stops[rows], progress)
     return torch.stack([best, best_scores, own.gather(1, best), stops], dim=-1), bonuses
 
 
@@ -137,16 +137,16 @@ def _add_bonuses(scores: Tensor, bonuses: Tensor, progress: Progress) -> None:
     scores.scatter_add_(1, words, due)
 
 
-def _interrupts(tokens: Tensor, doubts: Tensor, progress: Progress) -> Tensor:
+def _interrupts(tokens: Tensor, stop_rules: Tensor, progress: Progress) -> Tensor:
     """The candidates at which a text should end, since it has nothing true to add.
 
     Forbidding a repeat would make the model say something false in its place.
     """
-    doubts = torch.where(progress.step > _FIRST_PHRASE_STEPS, doubts[:, 1:], doubts[:, :1])
+    least = torch.where(progress.step > _FIRST_PHRASE_STEPS, stop_rules[:, 1:], stop_rules[:, :1])
     last, is_article = progress.said[:, -1:], progress.vocabulary.among(ARTICLES)
     families = progress.vocabulary.families[tokens]
     is_repeat = (families[..., None] == progress.said_families[:, None]).any(-1)
-    found = (families > 0) & (is_repeat | (progress.log_probabilities.gather(1, tokens) < doubts))
+    found = (families > 0) & (is_repeat | (progress.log_probabilities.gather(1, tokens) < least))
     found |= tokens == last
     found |= is_article[tokens] & is_article[last] & (last != PAD)
-    return found & ~doubts.isnan()
+    return found & ~least.isnan()

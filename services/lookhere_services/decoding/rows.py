@@ -1,5 +1,6 @@
 """A row is one text to decode. A stepper is a model part-way through a batch of rows."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Generic, NamedTuple, Protocol, TypeVar, cast
@@ -19,6 +20,16 @@ Tokens = tuple[int, ...]
 PAD = -1
 
 
+class StopRule(NamedTuple):
+    """End a text early: at a repeat, or at a content word under the least log-probability."""
+
+    least_in_first_phrase: float = -math.inf
+    least_later: float = -math.inf
+
+
+STOP_AT_A_REPEAT = StopRule()
+
+
 @dataclass(frozen=True, eq=False)
 class Row(Generic[Source]):
     """`source` is what the row's model reads, such as an image. Decoding never looks into it."""
@@ -31,11 +42,14 @@ class Row(Generic[Source]):
     turns: tuple[Tokens, ...] = ()  # map i gives way to the next once turns[i] has been said
     allowed: Cells | None = None  # where the model's own attention may go while it is forced
     damping: float = 0
+    layers: tuple[int, ...] = ()  # those that are forced; if empty, all are
+    heads: tuple[int, ...] = ()  # the same, within each of them
     records_attention: bool = False
 
     max_tokens: int = 20
     min_tokens: int = 1
     width: int = 1  # hypotheses
+    candidates: int = 1  # of those, how many are returned
     # If set, they are not beams: each is greedy, from a first token of this log-probability or more
     branching: float | None = None
     first: Tensor | None = None  # bool (vocabulary,): the tokens that may come first
@@ -43,9 +57,7 @@ class Row(Generic[Source]):
     repeat_penalty: float = 0
     list_penalty: float = 0
     carry: float = 0
-    # If set, a repeat interrupts the text, as does a content word under these log-probabilities:
-    # one for its first phrase, and one for the rest.
-    doubt: tuple[float, float] | None = None
+    stop: StopRule | None = None  # without one, only the model or `max_tokens` ends the text
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -54,7 +66,9 @@ class Row(Generic[Source]):
 
     def blinded(self) -> "Row[Source]":
         """The same row with its view of the image damped to nothing."""
-        return replace(self, policy=Policy("unlimited"), allowed=None, damping=1)
+        return replace(
+            self, policy=Policy("unlimited"), allowed=None, damping=1, layers=(), heads=()
+        )
 
     def reading(self, source: Other) -> "Row[Other]":
         return cast("Row[Other]", replace(cast("Row[object]", self), source=source))
@@ -72,8 +86,7 @@ class Row(Generic[Source]):
     ) -> "Row[Source]":
         """A target's row. Raises `InvalidInput`. `refine` is as in `Target.weights`."""
         weights, decoding = target.weights(*frame, refine), target.decoding
-        # No policy grows stronger with time, so one that starts at zero never forces.
-        maps = (weights,) if weights is not None and policy.strength(1) else ()
+        maps = (weights,) if weights is not None and policy.forces else ()
         return cls(
             source,
             prompt,
@@ -81,14 +94,17 @@ class Row(Generic[Source]):
             policy if maps else SELF_ATTENDING,
             maps,
             allowed=target.allowed(*frame) if maps and target.avoid else None,
-            damping=target.steering.damping,
+            damping=target.steering.damping or 0,
+            layers=target.steering.layer_indices,
+            heads=target.steering.head_indices,
             records_attention=target.return_attention,
-            max_tokens=decoding.max_tokens,
-            min_tokens=decoding.min_tokens,
+            max_tokens=decoding.max_tokens or cls.max_tokens,
+            min_tokens=decoding.min_tokens or cls.min_tokens,
             width=decoding.width,
-            repeat_penalty=decoding.repeat_penalty,
-            list_penalty=decoding.list_penalty,
-            carry=target.steering.carry,
+            candidates=decoding.candidates or 1,
+            repeat_penalty=decoding.repeat_penalty or 0,
+            list_penalty=decoding.list_penalty or 0,
+            carry=target.steering.carry or 0,
         )
 
 
@@ -144,6 +160,16 @@ def allowed_table(rows: Sequence[Row[Source]], cells: int) -> Tensor | None:
         return None
     lines = [np.ones(cells) if row.allowed is None else row.allowed.ravel() for row in rows]
     return torch.from_numpy(np.stack(lines)).float()
+
+
+def head_table(rows: Sequence[Row[Source]], layers: int, heads: int) -> Tensor | None:
+    """Which heads are forced, as bool (rows, layers, heads). None if every row forces them all."""
+    if not any(row.layers or row.heads for row in rows):
+        return None
+    table = np.zeros((len(rows), layers, heads), dtype=bool)
+    for line, row in zip(table, rows, strict=True):
+        line[np.ix_(row.layers or range(layers), row.heads or range(heads))] = True
+    return torch.from_numpy(table)
 
 
 def _hashable(value: object) -> object:

@@ -78,9 +78,13 @@ class Graphs:
             stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(stream):
                 warm_up()  # libraries and lazy tables may not set themselves up in a capture
+            # Streams are reused, and cuBLAS keeps a workspace for each. Dropping a graph frees its
+            # stream's, so each graph must make one in its own pool and share it with no other.
+            torch._C._cuda_clearCublasWorkspaces()
             # Other threads go on using the GPU, as to copy features for Redis.
             with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
                 outputs = work()
+            torch._C._cuda_clearCublasWorkspaces()
 
         def replay() -> Any:
             graph.replay()

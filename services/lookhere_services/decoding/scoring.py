@@ -8,13 +8,13 @@ from lookhere_services.decoding.rows import Row, Source, StepperFor, Tokens
 from lookhere_services.decoding.search import next_reading, prefill
 from lookhere_services.model import pause
 
-# Hypotheses x tokens in one batch's cache.
-_ROOM = 4096
+# In one batch: its hypotheses times their length.
+_MAX_CACHED_TOKENS = 4096
 
 _Batch = list[tuple[int, list[Tokens]]]  # rows by number, each with some of its texts
 
 
-class _Crowded(Exception):
+class _Overflow(Exception):
     """More hypotheses stayed alive than there is room for."""
 
 
@@ -25,7 +25,7 @@ def score(
 ) -> list[list[float]]:
     """For each row, the log-probability that it goes on with each of its texts.
 
-    A text is given up, and scores minus infinity, once its start falls under `least`.
+    A text is pruned, and scores minus infinity, once its start falls under `least`.
     """
     rows = [row for row, _ in wanted]
     found: list[dict[Tokens, float]] = [{} for _ in wanted]
@@ -35,13 +35,13 @@ def score(
         for (at, _), starts in zip(batch, _walk(stepper_for, parts, least, room), strict=True):
             found[at] |= starts
 
-    # Where texts may be given up, nearly all are, so it pays to count on that.
-    is_hopeful = least > -math.inf
+    # With a `least`, most texts are pruned early: try large batches, and split one that overflows.
+    expects_pruning = least > -math.inf
     everything = [(at, sorted(set(texts))) for at, (_, texts) in enumerate(wanted)]
-    for batch in _batches(rows, everything, is_hopeful):
+    for batch in _batches(rows, everything, expects_pruning):
         try:
-            read(batch, _ROOM if is_hopeful else math.inf)
-        except _Crowded:
+            read(batch, _MAX_CACHED_TOKENS if expects_pruning else math.inf)
+        except _Overflow:
             for part in _batches(rows, batch):
                 read(part)
     return [
@@ -51,17 +51,17 @@ def score(
 
 
 def _batches(
-    rows: Sequence[Row[Source]], wanted: _Batch, is_hopeful: bool = False
+    rows: Sequence[Row[Source]], wanted: _Batch, expects_pruning: bool = False
 ) -> Iterator[_Batch]:
-    """As many texts as fit: at the worst, or if `is_hopeful` with two hypotheses a row."""
+    """As many texts as fit if all stay alive; with `expects_pruning`, if two of each row do."""
     batch: dict[int, list[Tokens]] = {}
     stems: set[tuple[int, Tokens]] = set()
     longest = 0
     for number, texts in wanted:
         for text in texts:
             length = len(rows[number].prompt) + len(rows[number].prefix) + len(text)
-            hypotheses = 2 * len(batch) if is_hopeful else len(stems)
-            if batch and (hypotheses + 1) * max(longest, length) > _ROOM:
+            hypotheses = 2 * len(batch) if expects_pruning else len(stems)
+            if batch and (hypotheses + 1) * max(longest, length) > _MAX_CACHED_TOKENS:
                 yield list(batch.items())
                 batch, stems, longest = {}, set(), 0
             batch.setdefault(number, []).append(text)
@@ -90,24 +90,24 @@ def _walk(
     starts, _, output = prefill(stepper, rows)
     live = list(enumerate(starts))
     while True:
-        edges = [
-            (parent, token)
-            for parent, (number, each) in enumerate(live)
-            for token in tries[number][each.tokens[len(rows[number].prefix) :]]
-        ]
-        chances = output.log_probabilities[tuple(map(list, zip(*edges, strict=True)))].tolist()
+        edges = []  # (a live hypothesis, a token that some text goes on with)
+        for parent, (number, hypothesis) in enumerate(live):
+            said = hypothesis.tokens[len(rows[number].prefix) :]
+            edges += [(parent, token) for token in tries[number][said]]
+        places = [parent for parent, _ in edges], [token for _, token in edges]
+        chances = output.log_probabilities[places].tolist()
         grown, parents = [], []
         for (parent, token), chance in zip(edges, chances, strict=True):
-            number, each = live[parent]
-            start = (*each.tokens[len(rows[number].prefix) :], token)
+            number, hypothesis = live[parent]
+            start = (*hypothesis.tokens[len(rows[number].prefix) :], token)
             found[number][start] = found[number][start[:-1]] + chance
             if start in tries[number] and found[number][start] >= least:
-                grown.append((number, each.then(rows[number], token)))
+                grown.append((number, hypothesis.then(rows[number], token)))
                 parents.append(parent)
         if not (live := grown):
             return found
         if len(live) * longest > room:
-            raise _Crowded
+            raise _Overflow
         pause()
         stepper.keep(parents)
-        output = stepper.step(*next_reading([(rows[number], each) for number, each in live]))
+        output = stepper.step(*next_reading([(rows[number], text) for number, text in live]))

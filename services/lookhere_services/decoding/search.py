@@ -43,7 +43,9 @@ class _Beams:
         for rank, option in enumerate(sorted(options, key=lambda option: -option.score)):
             if not option.ends or rank < self.row.width:
                 chosen.append(option)
-            if not (room := room - (not option.ends)):
+            if not option.ends:
+                room -= 1
+            if not room:
                 break
         return chosen
 
@@ -147,6 +149,7 @@ def decode(
 
 def prefill(stepper: Stepper, rows: Sequence[Row[Any]]) -> tuple[list[Hypothesis], Aim, Step]:
     """Read each row's prompt and prefix. Gives the hypotheses that hold the prefixes."""
+    pause()
     starts, cursors = [], []
     for row in rows:
         hypothesis, along = Hypothesis(), [0] * len(row.prompt)
@@ -181,15 +184,14 @@ def _are_greedy(rows: Sequence[Row[Any]], live: Live) -> bool:
 
 
 def _options(offers: Offers, live: Live, vocabulary: Vocabulary) -> list[_Option]:
-    ends = vocabulary.ends
-    return [
-        _Option(
-            row, at, int(token), parent.score + score, own, bool(stop) or token in ends, bool(stop)
-        )
-        for at, (row, parent) in enumerate(live)
-        for token, score, own, stop in offers.choices[at]
-        if score > -torch.inf
-    ]
+    options = []
+    for at, (row, parent) in enumerate(live):
+        for token, score, log_probability, stop in offers.choices[at]:
+            if score > -torch.inf:
+                total, stops = parent.score + score, bool(stop)
+                ends = stops or token in vocabulary.ends
+                options.append(_Option(row, at, int(token), total, log_probability, ends, stops))
+    return options
 
 
 def _grown(

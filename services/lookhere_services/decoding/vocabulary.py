@@ -14,6 +14,7 @@ from torch import Tensor
 from lookhere.errors import InvalidInput
 from lookhere.limits import LIMITS, check_limit
 from lookhere.text import FUNCTION_WORDS, stem
+from lookhere_services.model import pause
 
 # What some tokenizers split off, and a reader expects to be joined.
 _STRAY_SPACE = re.compile(r" (?=[.,!?])|(?<=\w) (?=' \w)|(?<=\w ') (?=\w)")
@@ -62,10 +63,17 @@ class Vocabulary:
 
     def spoken(self, field: str, text: str) -> tuple[int, ...]:
         """A user's text as the model would say it, after other words."""
-        tokens = self.encode(f" {text.strip()}") if text.strip() else []
+        tokens = self.continuing(text.strip()) if text.strip() else ()
         check_limit(field, len(tokens), LIMITS.max_tokens, "tokens")
         self.check_readable(field, tokens)
-        return tuple(tokens)
+        return tokens
+
+    def continuing(self, text: str) -> tuple[int, ...]:
+        """The tokens of a text that follows other words.
+
+        Some tokenizers put a space before any text, so " dog" alone would start with two.
+        """
+        return tuple(self.encode(f"a {text}")[len(self.encode("a")) :])
 
     def check_readable(self, field: str, tokens: Sequence[int]) -> None:
         if self._control.intersection(tokens):
@@ -169,7 +177,8 @@ class Vocabulary:
         table, names = self.directions(list(self.whole_words)), list(self.whole_words.values())
         neighbours: dict[str, list[str]] = {word: [] for word in words}
         for word in neighbours:
-            tokens = self.encode(f" {word}")
+            pause()
+            tokens = list(self.continuing(word))
             if tokens and not self._control.intersection(tokens):
                 similarity = table @ self.embeddings[tokens].float().mean(0)
                 order = torch.argsort(similarity, descending=True, stable=True)[: count + 1]

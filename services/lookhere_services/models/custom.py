@@ -7,7 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,22 @@ from torch import Tensor
 from lookhere.backends import Answerer, Captioner, Segmenter
 from lookhere.errors import InvalidInput, LookhereError
 from lookhere.images import load_image
-from lookhere.results import ModelInfo, Reply
+from lookhere.policies import NAMED
+from lookhere.results import Caption, ModelInfo, Reply
+from lookhere.targets import Target
 from lookhere_services.hardware import Hardware
-from lookhere_services.model import BatchSizes, Features, Identity
+from lookhere_services.model import (
+    BatchSizes,
+    CaptionerItem,
+    Features,
+    Identity,
+    Name,
+    Naming,
+    Proposals,
+    Proposing,
+    Word,
+    Writing,
+)
 
 _IMPORT_PATH = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 
@@ -73,9 +86,64 @@ class CustomModel:
         return results
 
 
+@dataclass(frozen=True, eq=False)
+class _NameWithCaption(Name):
+    """A backend names a thing only as it captions it. That caption need not be made twice."""
+
+    made: tuple[Target, Caption] | None = None
+
+
+class CustomCaptioner(CustomModel):
+    """A backend knows only targets, so the pipeline's other items are put to it as targets."""
+
+    def run(self, batch: Sequence[tuple[Features, Any]]) -> list[Any]:
+        made: list[Any] = [_caption_made_in_naming(item) for _, item in batch]
+        pending = [pair for pair, caption in zip(batch, made, strict=True) if caption is None]
+        captions = iter(super().run([(image, self._target(item)) for image, item in pending]))
+        results: list[Any] = []
+        for (_, item), result in zip(batch, made, strict=True):
+            result = result or next(captions)
+            if isinstance(item, Naming) and isinstance(result, Caption):
+                said = result.name, result.name_confidence, result.name_alternatives
+                result = _NameWithCaption(*said, made=(item.target, result))
+            if isinstance(item, Proposing) and isinstance(result, Caption):
+                result = _proposals(result, self._target(item).decoding.prefix)
+            results.append(result)
+        return results
+
+    def _target(self, item: CaptionerItem) -> Target:
+        if isinstance(item, Target):
+            return item
+        target, info = item.target, self.identity.info
+        if not isinstance(item, Writing):
+            return target
+        if NAMED.kind not in info.policies:
+            target = replace(target, policy=info.default_policy)
+        if target.decoding.prefix or all(isinstance(n, _NameWithCaption) for n in item.names):
+            return target
+        opening = " and ".join(name.phrase for name in item.names)
+        return replace(target, decoding=replace(target.decoding, prefix=opening))
+
+
+def _proposals(caption: Caption, opening: str) -> Proposals:
+    """Its one way to go on. A caption that does not start with the opening proposes nothing."""
+    if not caption.text.lower().startswith(opening.lower()):
+        return Proposals({}, ())
+    words = re.findall(r"\w+|\S", caption.text[len(opening) :])
+    return Proposals({}, (tuple(Word(word, 0) for word in words),))
+
+
+def _caption_made_in_naming(item: CaptionerItem) -> Caption | None:
+    if isinstance(item, Writing) and item.names and isinstance(item.names[0], _NameWithCaption):
+        made = item.names[0].made
+        if made and made[0] == item.target:
+            return made[1]
+    return None
+
+
 def captioner(name: str, hardware: Hardware) -> CustomModel:
     backend = constructed(name, Captioner, hardware)
-    return CustomModel(backend, backend.caption)
+    return CustomCaptioner(backend, backend.caption)
 
 
 def answerer(name: str, hardware: Hardware) -> CustomModel:

@@ -3,6 +3,7 @@
 import errno
 import hashlib
 import json
+import logging
 import os
 import re
 from contextlib import suppress
@@ -10,34 +11,60 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
+
 from lookhere.errors import InvalidInput
+
+logger = logging.getLogger(__name__)
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 _WANTED = ["*.json", "*.jinja", "model*.safetensors", "vocab.txt", "merges.txt"]
+# Our fitted files are tied to the digests of these commits, so a name alone means that commit.
+PINNED = {
+    "Salesforce/blip-image-captioning-large": "353689b859fcf0523410b1806dace5fb46ecdf41",
+    "Salesforce/blip-vqa-base": "787b3d35d57e49572baabd22884b3d5a05acf072",
+    "HuggingFaceTB/SmolVLM-500M-Instruct": "753c1752602b5e739af7a7fa6947a635051897a3",
+    "facebook/sam2.1-hiera-tiny": "de431c4043854a71d8101e17995dfe596bf101a5",
+    "facebook/sam-vit-base": "70c1a07f894ebb5b307fd9eaaee97b9dfc16068f",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "google/owlvit-base-patch32": "cbc355fb364588351c5d51c7f74465e8e7ec6f72",
+}
 
 
 def locate(name: str) -> Path:
     """The folder of that name, or of the Hugging Face model NAME[@REVISION], fetched if need be."""
     if (folder := Path(name).expanduser()).is_dir():
         return folder
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import model_info, snapshot_download
 
     if name.startswith((".", "/", "~")):
         raise InvalidInput("model", f"there is no folder {name}")
-    repository, _, revision = name.partition("@")
-    fetch = partial(
-        snapshot_download, repository, revision=revision or None, allow_patterns=_WANTED
-    )
+    repository, _, given = name.partition("@")
+    revision = given or PINNED.get(repository, "main")
+    fetch = partial(snapshot_download, repository, allow_patterns=_WANTED)
     # A whole copy in the cache is used as it is: a start needs no network, and a model cannot
     # change between a run and its resumption.
-    with suppress(OSError, ValueError):
-        if _is_whole(cached := Path(fetch(local_files_only=True))):
-            return cached
+    for held in (revision, given or "main"):
+        with suppress(OSError, ValueError):
+            if _is_whole(cached := Path(fetch(revision=held, local_files_only=True))):
+                return cached
     try:
-        return Path(fetch())
+        # This fails at once with no network. Given a commit, the download would retry for 25 s.
+        model_info(repository, revision=revision)
+        return Path(fetch(revision=revision))
     except Exception as error:  # the hub's errors and its HTTP client's share no base class
         problem = f"{name} is not a folder and could not be fetched from Hugging Face"
         raise InvalidInput("model", f"{problem}: {_cause(error)}") from error
+
+
+def warn_if_known(name: str, lacking: str) -> None:
+    """Call this for a model that has none of our fitted files. Most never had any."""
+    if commit := PINNED.get(repository := name.partition("@")[0]):
+        logger.warning(
+            "This copy of %s is not the one that our files were fitted to, so it lacks %s. "
+            "To fetch that one, give the model as %s@%s",
+            *(repository, lacking, repository, commit),
+        )
 
 
 def _is_whole(folder: Path) -> bool:
@@ -50,7 +77,7 @@ def _is_whole(folder: Path) -> bool:
         *([each] for each in weights),
     ]
     if {"text_config", "vocab_size"} & set(json.loads((folder / "config.json").read_bytes())):
-        needs.append(["tokenizer.json", "vocab.txt"])
+        needs.append(["tokenizer.json", "vocab.txt", "vocab.json"])
     return all(any((folder / each).exists() for each in either) for either in needs)
 
 
@@ -76,6 +103,14 @@ def read_settings(name: str, path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise InvalidInput("model", f"{name} has no readable {path.name}") from error
+
+
+def tensor_names(path: Path) -> list[str]:
+    try:
+        with safe_open(path, "pt") as file:
+            return list(file.keys())
+    except (SafetensorError, OSError) as error:
+        raise InvalidInput("model", f"{path} is damaged ({error}); fetch it again") from error
 
 
 def file_digest(path: Path) -> str:

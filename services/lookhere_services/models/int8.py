@@ -1,4 +1,4 @@
-"""Linear layers in 8-bit integers, on the CPU. They need no compiler, and no more than AVX2."""
+"""Linear layers in 8-bit integers, for x86 CPUs. They need no compiler, and only AVX2."""
 
 from typing import NamedTuple
 

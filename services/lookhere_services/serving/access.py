@@ -1,8 +1,8 @@
-"""Who may call a server: its bearer token and its certificate."""
+"""Who may call a server: its bearer token, its certificate and the names that it answers to."""
 
 import hmac
 import ipaddress
-import logging
+import re
 import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -11,13 +11,19 @@ from typing import Any
 
 import grpc
 
-from lookhere.channels import read_pem
+from lookhere.client.channels import read_pem
 from lookhere.errors import InvalidInput, Unauthenticated
 from lookhere.wire.status import status_of
 
-logger = logging.getLogger(__name__)
-
 _HEALTH = "/grpc.health.v1.Health/"
+# Names that no stranger's DNS can give out. Docker Desktop's containers use the second.
+_OWN_NAMES = ("localhost", "host.docker.internal")
+
+
+class Forbidden(InvalidInput):
+    """A request that another site's page may have made through the user's browser."""
+
+    reason = "FORBIDDEN"
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,7 @@ class Access:
     token: str | None = field(default=None, repr=False)
     certificate: Path | None = None
     key: Path | None = None
+    allowed_hosts: tuple[str, ...] = ()  # more names to answer to when there is no token
 
     def __post_init__(self) -> None:
         if (self.certificate is None) != (self.key is None):
@@ -48,16 +55,43 @@ class Access:
         ):
             raise Unauthenticated("the bearer token is missing or wrong")
 
+    def check_host(self, header: str | None) -> None:
+        """Any site can point its own name at this server, and its page may then read the replies.
+
+        That is DNS rebinding. It needs a name, not an IP address, and gains nothing without the
+        token, so a server with a token answers to any name.
+        """
+        if self.token or header is None:  # a browser always sends one
+            return
+        name = _host_name(header)
+        is_own = name in _OWN_NAMES or name.endswith(".localhost") or _ip_address(name)
+        if not (is_own or self._is_allowed(name)):
+            raise _forbidden("Host", header)
+
+    def check_origin(self, origin: str | None, host: str | None) -> None:
+        """Without a token, only this server's own page may call it from a browser."""
+        if self.token or origin is None:
+            return
+        site = origin.partition("://")[2]
+        # A reverse proxy may have put its upstream's address in Host.
+        if not (site == host or self._is_allowed(_host_name(site))):
+            raise _forbidden("Origin", origin)
+
+    def _is_allowed(self, name: str) -> bool:
+        return name in map(_host_name, self.allowed_hosts)
+
     def credentials(self) -> grpc.ServerCredentials | None:
         if not (self.certificate and self.key):
             return None
         return grpc.ssl_server_credentials([(self.key.read_bytes(), self.certificate.read_bytes())])
 
-    def warn_if_exposed(self, host: str) -> None:
-        if not self.token and not _is_loopback(host):
-            logger.warning(
-                "listening on %s with no token: anyone there may call; set --token", host
-            )
+    def check_listening(self, host: str, no_auth: bool) -> None:
+        """Call this before anything listens on `host`."""
+        if self.token and no_auth:
+            raise InvalidInput("no-auth", "a token is set as well; choose one")
+        if not (self.token or no_auth or is_loopback(host)):
+            problem = f"other machines could call {host!r}; set --token or --token-file"
+            raise InvalidInput("host", f"{problem}, or give --no-auth to let anyone in")
 
 
 class TokenCheck(grpc.aio.ServerInterceptor):  # type: ignore[misc]
@@ -83,8 +117,22 @@ class TokenCheck(grpc.aio.ServerInterceptor):  # type: ignore[misc]
         return await continuation(handler_call_details)
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
+    address = _ip_address(host)
+    return address.is_loopback if address else host.lower() == "localhost"
+
+
+def _ip_address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
+        return ipaddress.ip_address(host.strip("[]"))
     except ValueError:
-        return host == "localhost"
+        return None
+
+
+def _host_name(host_and_port: str) -> str:
+    return re.sub(r"\.?(:[0-9]+)?$", "", host_and_port.lower())
+
+
+def _forbidden(header: str, value: str) -> Forbidden:
+    remedy = "if it is yours, serve with --token, or add its name to --allowed-hosts"
+    return Forbidden(header, f"{value[:100]!r} is not this server; {remedy}")

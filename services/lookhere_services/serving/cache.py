@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import math
 import struct
+import sys
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 from urllib.parse import parse_qs, urlsplit
 
 import safetensors.torch
@@ -31,17 +33,24 @@ logger = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 1.0
 _REST_SECONDS = 3.0
 _QUIET_SECONDS = 300  # between warnings; the metrics count every fault
+DEFAULT_MEGABYTES = 128
+# Larger values would not pass within the timeout, and each failure would rest the cache.
+_MAX_REDIS_BYTES = 64 * 2**20
 # Part of every key. Raise it when preprocessing or the layout of `to_bytes` changes.
 FORMAT_VERSION = 1
 _CHECKSUM = struct.Struct("<I")
+
+_Memory: TypeAlias = "TLRUCache[str, tuple[Features, float]]"  # each with its lifetime in seconds
 
 
 @dataclass(frozen=True)
 class CacheOptions:
     redis_url: str | None = None
-    megabytes: int = 128
+    megabytes: int | None = None  # None: `DEFAULT_MEGABYTES`, or two images if that is more
     seconds: int = 7 * 24 * 3600
     no_store: bool = False  # as if every request said so
+    # By fingerprint. With this, features in memory outlive their cache and its event loop.
+    kept: dict[str, _Memory] | None = field(default=None, compare=False, repr=False)
 
 
 class FeatureCache:
@@ -49,17 +58,20 @@ class FeatureCache:
 
     def __init__(self, fingerprint: str, options: CacheOptions) -> None:
         self._prefix = f"lookhere:{FORMAT_VERSION}:{fingerprint}:"
-        # Each value is held with its lifetime in seconds.
-        self._memory: TLRUCache[str, tuple[Features, float]] = TLRUCache(
-            options.megabytes * 2**20,
-            ttu=lambda _, held, now: now + held[1],
-            getsizeof=lambda held: held[0].values.nbytes,
+        room = 2**20 * (DEFAULT_MEGABYTES if options.megabytes is None else options.megabytes)
+        # By default no image counts for over half the room, so two fit whatever the model.
+        self._largest_size = room // 2 if options.megabytes is None else sys.maxsize
+        self._memory: _Memory = TLRUCache(
+            room, ttu=lambda _, held, now: now + held[1], getsizeof=lambda held: self._size(held[0])
         )
+        if options.kept is not None:
+            self._memory = options.kept.setdefault(fingerprint, self._memory)
         self._seconds = options.seconds
         self._redis = connect_redis(options.redis_url) if options.redis_url else None
         self._tasks: set[asyncio.Task[Any]] = set()
         self._resting_until = 0.0
         self._quiet_until = 0.0
+        self._too_small: set[str] = set()
 
     def from_memory(self, image: ImageKey) -> Features | None:
         held = self._memory.get(image.digest)
@@ -72,14 +84,31 @@ class FeatureCache:
     def put(self, image: ImageKey, features: Features) -> None:
         """Returns at once; Redis is written in the background."""
         self._remember(image, features, self._seconds)
-        key = self._prefix + image.digest
-        self._in_background(
-            self._ask(lambda redis: redis.set(key, to_bytes(features), ex=self._seconds))
-        )
+        if not self._redis:
+            return
+        if features.values.nbytes <= _MAX_REDIS_BYTES:
+            self._in_background(self._write(image, features))
+        else:
+            self._say_too_large("Redis", features)
+
+    def _size(self, features: Features) -> int:
+        return min(features.values.nbytes, self._largest_size)
 
     def _remember(self, image: ImageKey, features: Features, seconds: float) -> None:
-        if features.values.nbytes <= self._memory.maxsize:
+        if self._size(features) <= self._memory.maxsize:
             self._memory[image.digest] = features, seconds
+        elif self._memory.maxsize:
+            self._say_too_large("the memory cache; raise --cache-mb", features)
+
+    def _say_too_large(self, place: str, features: Features) -> None:
+        if place not in self._too_small:
+            self._too_small.add(place)
+            megabytes = math.ceil(features.values.nbytes / 2**20)
+            logger.warning("An image's features take %d MB, too much for %s", megabytes, place)
+
+    async def _write(self, image: ImageKey, features: Features) -> None:
+        key, data = self._prefix + image.digest, await asyncio.to_thread(to_bytes, features)
+        await self._ask(lambda redis: redis.set(key, data, ex=self._seconds))
 
     def _in_background(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)

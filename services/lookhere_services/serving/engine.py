@@ -3,8 +3,9 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, TypeVar
 
 import torch
@@ -14,11 +15,11 @@ from lookhere.errors import ImageNotCached, InvalidInput, LookhereError, attempt
 from lookhere.images import ImageKey, image_size
 from lookhere.results import Receipt, Reply
 from lookhere_services.hardware import why_unusable
-from lookhere_services.model import Features, Model
+from lookhere_services.model import Features, Model, pause
 from lookhere_services.serving.batcher import Batcher, Broken, Stage, Ticket
 from lookhere_services.serving.cache import CacheOptions, FeatureCache
 from lookhere_services.serving.telemetry import FEATURES
-from lookhere_services.serving.threads import off_loop, settled
+from lookhere_services.serving.threads import off_loop, wait_uncancelled
 
 logger = logging.getLogger(__name__)
 
@@ -60,7 +61,10 @@ class Engine:
         at_once = 8 if sizes.encode_images > 1 else 1
         self._decoders = {bulk: asyncio.Semaphore(at_once) for bulk in (False, True)}
         self._encoding: dict[ImageKey, tuple[Ticket, asyncio.Event]] = {}
-        self._encode = Stage("encode", self._encode_batch, sizes.encode_images, sizes.encode_images)
+        self._preparing: dict[Ticket, set[asyncio.Future[None]]] = {}
+        self._encode = Stage(
+            "encode", self._encode_batch, sizes.encode_images, sizes.encode_images, is_encoding=True
+        )
         self._run = Stage("decode", self._run_batch, sizes.run_images, sizes.run_rows)
 
     async def encode(self, call: Call) -> Encoded:
@@ -116,14 +120,20 @@ class Engine:
                 raise Broken(f"{device} no longer works: {reason}") from error
             raise
 
-    def _in_memory(self, items: Sequence[Any]) -> Sequence[Any]:
-        """Run the items, in halves for as long as they do not fit."""
+    def _run_halving_on_failure(self, items: Sequence[Any]) -> Sequence[Any]:
+        """Run the items, in halves while they do not fit in memory or one of them is refused.
+
+        Some faults show only part-way, such as names that make a text too long for the model.
+        """
         if len(items) < 2:
-            return self._model.run(items) if items else []
-        with suppress(torch.OutOfMemoryError):
+            results = attempt(self._model.run, items) if items else []
+            if isinstance(results, InvalidInput) and results.field == "image":
+                raise results
+            return [results] if isinstance(results, InvalidInput) else results
+        with suppress(torch.OutOfMemoryError, InvalidInput):
             return self._model.run(items)
-        half = len(items) // 2
-        return [*self._in_memory(items[:half]), *self._in_memory(items[half:])]
+        first, second = items[: len(items) // 2], items[len(items) // 2 :]
+        return [*self._run_halving_on_failure(first), *self._run_halving_on_failure(second)]
 
     def _encode_batch(self, prepared: Sequence[Tensor]) -> list[Tensor]:
         with self._computing():
@@ -131,20 +141,21 @@ class Engine:
 
     def _run_batch(self, batch: Sequence[tuple[Features, Sequence[Any]]]) -> list[list[Any]]:
         with self._computing():
-            checkers = (self._model.checker(features) for features, _ in batch)
-            checked = [
-                [attempt(check, item) for item in items]
-                for check, (_, items) in zip(checkers, batch, strict=True)
-            ]
-            valid = [
-                each for items in checked for each in items if not isinstance(each, InvalidInput)
-            ]
-            results = self._in_memory(valid)
+            checked = [self._checked(features, items) for features, items in batch]
+            valid = [item for item in chain(*checked) if not isinstance(item, InvalidInput)]
+            results = self._run_halving_on_failure(valid)
         if len(results) != len(valid):
             name = self._model.identity.info.name
             raise LookhereError(f"{name} gave {len(results)} results for {len(valid)}")
         pending = iter(results)
         return [_in_place_of(items, pending) for items in checked]
+
+    def _checked(self, features: Features, items: Sequence[Any]) -> list[Any]:
+        check, checked = self._model.checker(features), []
+        for item in items:
+            pause()
+            checked.append(attempt(check, item))
+        return checked
 
     async def _features(
         self, key: ImageKey, file: Callable[[], bytes] | None, ticket: Ticket, store: bool
@@ -168,7 +179,7 @@ class Engine:
                 features = await encoding
             except asyncio.CancelledError:
                 encoding.cancel()
-                await settled(encoding)
+                await wait_uncancelled(encoding)
                 raise
             if store:
                 self.cache.put(key, features)
@@ -179,23 +190,37 @@ class Engine:
             data = file()
             return self._model.encoder.prepare(data), image_size(data)
 
-        async with self._decoders[ticket.bulk]:
+        async with self._in_step_with_siblings(ticket), self._decoders[ticket.bulk]:
             prepared, size = await off_loop(prepare)
         values = await self.batcher.submit(self._encode, prepared, 1, ticket)
         return Features(values, size, key.digest)
 
     @asynccontextmanager
+    async def _in_step_with_siblings(self, ticket: Ticket) -> AsyncIterator[None]:
+        """The images that a request prepares at once leave here together, to form one batch."""
+        siblings = self._preparing.setdefault(ticket, set())
+        siblings.add(ready := asyncio.get_running_loop().create_future())
+        try:
+            yield
+        finally:
+            ready.set_result(None)
+            siblings.remove(ready)
+            if not siblings:
+                del self._preparing[ticket]
+        while siblings and self._encode.max_jobs > 1:
+            await asyncio.wait(siblings)
+
+    @asynccontextmanager
     async def _alone_with(self, key: ImageKey, ticket: Ticket) -> AsyncIterator[None]:
         """Requests for one image take turns here, so the first encodes it for them all."""
         while other := self._encoding.get(key):
-            if not ticket.bulk:
-                self.batcher.hurry(other[0])
-            await other[1].wait()
+            is_urgent = not ticket.bulk and other[0] is not ticket
+            with self.batcher.hurrying(other[0]) if is_urgent else nullcontext():
+                await other[1].wait()
         self._encoding[key] = ticket, asyncio.Event()
         try:
             yield
         finally:
-            ticket.holds_others_up = False
             self._encoding.pop(key)[1].set()
 
 

@@ -7,31 +7,47 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from lookhere.calls import Targets, target_parts
-from lookhere.errors import InvalidInput, attempt
+from lookhere.client.parts import Targets, question_parts, target_parts
+from lookhere.errors import InvalidInput
 from lookhere.images import ImageKey, ImageSource, image_payload
-from lookhere.queries import Query, as_questions
+from lookhere.options import checked_texts
+from lookhere.queries import Query
 from lookhere.results import Answer, Caption, ModelInfo, Reply, TextScore
-from lookhere.targets import Target, checked_texts
+from lookhere.targets import Target
 from lookhere_services.model import AnswerModel, CaptionModel
+from lookhere_services.pipeline.asking.answering import Answering
+from lookhere_services.pipeline.completing import served_info
+from lookhere_services.pipeline.finding.loading import FinderModel
+from lookhere_services.pipeline.roles import Captioning
+from lookhere_services.pipeline.second_look.namer import SecondModel
 from lookhere_services.serving.batcher import Batcher
 from lookhere_services.serving.cache import CacheOptions
 from lookhere_services.serving.engine import Call
-from lookhere_services.serving.roles import Answering, Captioning, served_info
 
 Result = TypeVar("Result")
 Role = TypeVar("Role")
-Held = TypeVar("Held")
+
+_NO_CACHE = CacheOptions(no_store=True)
 
 
 class LocalCaptioner:
-    """A `Captioner`, for one thread at a time."""
+    """A `Captioner`, for one thread at a time. It keeps its last images' features."""
 
-    def __init__(self, model: CaptionModel) -> None:
-        self.model = model
+    def __init__(
+        self,
+        model: CaptionModel,
+        second: SecondModel | None = None,
+        finder: Callable[[], FinderModel] | None = None,
+    ) -> None:
+        self.model, self.second, self._finder = model, second, finder
+        self._cache = CacheOptions(kept={})
+
+    def role(self, batcher: Batcher, cache: CacheOptions) -> Captioning:
+        return Captioning(self.model, batcher, cache, second=self.second, finder=self._finder)
 
     def info(self) -> ModelInfo:
-        return served_info(self.model)
+        namer = self.second.info if self.second else None
+        return served_info(self.model.identity.info, namer, False, bool(self._finder))
 
     def caption(self, image: ImageSource, targets: Targets = ()) -> Reply[Caption]:
         return self._in_parts(image, targets, Captioning.caption)
@@ -51,37 +67,42 @@ class LocalCaptioner:
         """No message limits a local call, so all of its targets share one encoder pass."""
         call = _call(image)
         parts = target_parts(call.image, targets)
-        if not (wanted := [target for part in parts.requests for target in part]):
+        if not (wanted := list(parts.sent.values())):
             return parts.joined([])
-        return parts.joined(
-            [run_here(Captioning, self.model, lambda role: work(role, call, wanted))]
-        )
+        reply = run_here(self.role, lambda role: work(role, call, wanted), self._cache)
+        return parts.joined([reply])
 
     def nearest_words(self, words: Sequence[str], count: int = 4) -> dict[str, list[str]]:
         return self.model.nearest_words(words, count)
 
 
 class LocalAnswerer:
-    """An `Answerer`, for one thread at a time."""
+    """An `Answerer`, for one thread at a time. It keeps its last images' features."""
 
     def __init__(self, model: AnswerModel) -> None:
         self.model = model
+        self._cache = CacheOptions(kept={})
+
+    def role(self, batcher: Batcher, cache: CacheOptions) -> Answering:
+        return Answering(self.model, batcher, cache)
 
     def info(self) -> ModelInfo:
         return self.model.identity.info
 
     def answer(self, image: ImageSource, questions: Sequence[Query | str]) -> Reply[Answer]:
-        queries = [attempt(Query, q) if isinstance(q, str) else q for q in as_questions(questions)]
         call = _call(image)
-        return run_here(Answering, self.model, lambda role: role.answer(call, queries))
+        parts = question_parts(call.image, questions)
+        asked = list(parts.sent.values())
+        reply = run_here(self.role, lambda role: role.answer(call, asked), self._cache)
+        return parts.joined([reply])
 
 
 def run_here(
-    role: Callable[[Held, Batcher, CacheOptions], Role],
-    model: Held,
+    role: Callable[[Batcher, CacheOptions], Role],
     work: Callable[[Role], Awaitable[Result]],
+    cache: CacheOptions = _NO_CACHE,
 ) -> Result:
-    """Run `work` with no cache, and with the model on this thread.
+    """Run `work` with the model on this thread.
 
     The event loop gets another, since the caller's may have one already, as a notebook's does.
     """
@@ -91,7 +112,7 @@ def run_here(
     stop: Future[None] = Future()
 
     async def served() -> Result:
-        task = asyncio.ensure_future(work(role(model, batcher, CacheOptions(no_store=True))))
+        task = asyncio.ensure_future(work(role(batcher, cache)))
         asyncio.wrap_future(stop).add_done_callback(lambda _: task.cancel())  # as after Ctrl-C
         return await task
 

@@ -1,42 +1,48 @@
 """The gRPC services: from messages to a role's calls, and back."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from typing import Any, Protocol, TypeAlias
 
 import grpc
 from PIL import Image
 
 from lookhere import costs
+from lookhere.asking import checked_like
 from lookhere.checks import check_whole
-from lookhere.errors import InvalidInput, LookhereError
+from lookhere.descriptions import Finding, checked_pointer
+from lookhere.errors import InvalidInput, LookhereError, attempt
+from lookhere.geometry import bounds
 from lookhere.images import encode_png
 from lookhere.limits import LIMITS, check_limit
-from lookhere.policies import FORCING_ALONE, FORCING_KINDS, NAMED
+from lookhere.options import checked_texts
 from lookhere.queries import Query
-from lookhere.regions import Box, Point
-from lookhere.results import Reply
-from lookhere.targets import Target, checked_texts
+from lookhere.regions import Box, Mask, Point
+from lookhere.results import ModelInfo, Reply
+from lookhere.searches import Search, checked_queries
+from lookhere.targets import Target
 from lookhere.v1 import (
     caption_pb2,
     caption_pb2_grpc,
     common_pb2,
     describe_pb2,
     describe_pb2_grpc,
+    find_pb2,
+    find_pb2_grpc,
     vqa_pb2,
     vqa_pb2_grpc,
 )
-from lookhere.wire import caption as caption_wire
-from lookhere.wire import common
-from lookhere.wire import describe as describe_wire
-from lookhere.wire import vqa as vqa_wire
+from lookhere.wire.messages import fields_of, from_message, to_message
 from lookhere.wire.status import status_of
+from lookhere_services.pipeline.asking.answering import Answering
+from lookhere_services.pipeline.asking.explaining import explain
+from lookhere_services.pipeline.describing import describe
+from lookhere_services.pipeline.finding.searcher import Searcher
+from lookhere_services.pipeline.outlining import Outlining
+from lookhere_services.pipeline.roles import Captioning
 from lookhere_services.serving.admission import Admission
 from lookhere_services.serving.batcher import Ticket
-from lookhere_services.serving.describing import describe
-from lookhere_services.serving.engine import Call, Engine
-from lookhere_services.serving.roles import Answering, Captioning
+from lookhere_services.serving.engine import Call
 from lookhere_services.serving.telemetry import REQUEST_ID, observed, request_id
 from lookhere_services.serving.threads import off_loop
 
@@ -46,9 +52,15 @@ _MAX_NEIGHBOURS = 100
 _BYTES_A_RUN = 40  # once it is a number in a `Mask`
 
 
+class Role(Protocol):
+    async def close(self) -> None: ...
+
+
 class Servicer(Protocol):
     name: str
-    engine: Engine
+
+    @property
+    def role(self) -> Role: ...
 
     def attach(self, server: grpc.aio.Server) -> None: ...
 
@@ -58,46 +70,53 @@ class Servicer(Protocol):
 
 
 async def caption(role: Captioning, request: caption_pb2.CaptionRequest) -> Reply[Any]:
-    def read() -> list[Target | InvalidInput]:
-        items, model = caption_wire.items_from(request), (role.info.grid, role.info.decoding)
-        _check_reply(sum(costs.reply_bytes(t, *model) for t in items if isinstance(t, Target)))
-        return items
-
-    return await role.caption(_call(request), await off_loop(read))
+    targets = await off_loop(_targets, request)
+    await off_loop(_check_totals, role.info, targets)
+    return await role.caption(_call(request), targets)
 
 
 async def score(role: Captioning, request: caption_pb2.ScoreRequest) -> Reply[Any]:
     call, texts = _call(request), checked_texts("texts", request.texts)
-    _check_reply(len(request.targets) * costs.score_bytes(texts))
-    targets = await off_loop(caption_wire.items_from, request)
+    targets = await off_loop(_targets, request)
+    await off_loop(_check_totals, role.info, targets, texts)
     return await role.score(call, targets, texts, request.names)
 
 
 async def answer(role: Answering, request: vqa_pb2.AnswerRequest) -> Reply[Any]:
-    call = _call(request)
-    return await role.answer(call, await off_loop(vqa_wire.items_from, request))
+    if not request.questions:
+        raise InvalidInput("questions", "is empty; send at least one")
+    return await role.answer(_call(request), await off_loop(_items, request, "questions"))
 
 
 class CaptionServicer:
     name: str = caption_pb2.DESCRIPTOR.services_by_name["CaptionService"].full_name
 
     def __init__(self, role: Captioning, admission: Admission) -> None:
-        self.engine = role.engine
-        self._role, self._admission = role, admission
+        self.role, self._admission = role, admission
 
     def attach(self, server: grpc.aio.Server) -> None:
         caption_pb2_grpc.add_CaptionServiceServicer_to_server(self, server)
 
     async def warm_up(self) -> None:
-        await self._role.caption(_noise(), [Target(Box(0, 0, 32, 32))])
+        await self.role.caption(_noise(), [Target(Box(0, 0, 32, 32))])
 
     async def Caption(self, request: caption_pb2.CaptionRequest, context: Context) -> Any:
         async with _admitted("Caption", self._admission, request, context) as respond:
-            return await respond(await caption(self._role, request), caption_wire.reply_to)
+            return await respond(await caption(self.role, request), caption_pb2.CaptionResponse)
 
     async def Score(self, request: caption_pb2.ScoreRequest, context: Context) -> Any:
         async with _admitted("Score", self._admission, request, context) as respond:
-            return await respond(await score(self._role, request), caption_wire.scores_to)
+            return await respond(await score(self.role, request), caption_pb2.ScoreResponse)
+
+    async def Explain(self, request: caption_pb2.ExplainRequest, context: Context) -> Any:
+        async with _admitted("Explain", self._admission, request, context) as respond:
+            if not request.questions:
+                raise InvalidInput("questions", "is empty; send at least one")
+            like = checked_like(await off_loop(from_message, request.like))
+            answered = await off_loop(_items, request, "questions")
+            await off_loop(_check_totals, self.role.info, [like] * len(answered))
+            reply = await explain(self.role, _call(request), answered, like, request.mask)
+            return await respond(reply, caption_pb2.ExplainResponse)
 
     async def ListNearestWords(
         self, request: caption_pb2.ListNearestWordsRequest, context: Context
@@ -109,102 +128,186 @@ class CaptionServicer:
                 check_limit(f"words[{index}]", len(word), LIMITS.max_text_characters, "characters")
             count = check_whole("count", request.count or 4, 1, _MAX_NEIGHBOURS)
             with self._admission.place(request.ByteSize()):
-                found = await self._role.nearest_words(words, count)
+                found = await self.role.nearest_words(words, count)
             entries = [caption_pb2.NearestWords(word=w, neighbours=found.get(w)) for w in words]
             return caption_pb2.ListNearestWordsResponse(entries=entries)
 
     async def GetCaptionInfo(
         self, request: caption_pb2.GetCaptionInfoRequest, context: Context
     ) -> caption_pb2.GetCaptionInfoResponse:
-        info = self._role.info
-        if not request.all_policies:
-            default = (
-                str(FORCING_ALONE) if info.default_policy == str(NAMED) else info.default_policy
-            )
-            known = tuple(kind for kind in info.policies if kind in FORCING_KINDS)
-            info = replace(info, policies=known, default_policy=default)
-        return caption_wire.info_to(info)
+        return to_message(caption_pb2.GetCaptionInfoResponse, self.role.info)
 
 
 class DescribeServicer:
-    """Beside a `CaptionServicer`, with the same role and queue."""
+    """Beside a `CaptionServicer`, with the same role and queue. With no segmenter, it refuses."""
 
     name: str = describe_pb2.DESCRIPTOR.services_by_name["DescribeService"].full_name
 
     def __init__(self, role: Captioning, admission: Admission) -> None:
-        assert role.outlining
-        self.engine = role.outlining.engine
-        self._role, self._outlining, self._admission = role, role.outlining, admission
+        self.role, self._admission = role, admission
+
+    @property
+    def _outlining(self) -> Outlining:
+        self.role.info.require({"segment": "segment"})
+        assert self.role.outlining
+        return self.role.outlining
 
     def attach(self, server: grpc.aio.Server) -> None:
         describe_pb2_grpc.add_DescribeServiceServicer_to_server(self, server)
 
     async def warm_up(self) -> None:
-        await self._outlining.segment(_noise(), [Point(32, 32)])
+        if self.role.outlining:
+            await self._outlining.segment(_noise(), [Point(32, 32)])
 
     async def Describe(self, request: describe_pb2.DescribeRequest, context: Context) -> Any:
         async with reported("Describe", context) as logged:
             with self._admission.place(request.ByteSize(), _is_bulk(request)):
-                finding = await off_loop(describe_wire.finding_from, request)
-                model = self._role.info.grid, self._role.info.decoding
-                _check_reply(finding.max_regions * costs.reply_bytes(finding.like, *model))
-                found = await describe(self._role, _call(request), finding)
+                finding = await off_loop(_finding, request)
+                self.role.info.require(finding.needs)
+                await off_loop(_check_totals, self.role.info, [finding.like] * finding.max_regions)
+                found = await describe(self.role, _call(request), finding)
                 logged.update(items=len(found.regions), features=found.receipt.features)
-                return await off_loop(describe_wire.description_to, found)
+                return await off_loop(to_message, describe_pb2.DescribeResponse, found)
 
     async def Segment(self, request: describe_pb2.SegmentRequest, context: Context) -> Any:
         async with _admitted("Segment", self._admission, request, context) as respond:
-            reply = await self._outlining.segment(_call(request), describe_wire.items_from(request))
-            return await respond(reply, describe_wire.masks_to)
+            regions = _items(request, "regions", _pointer)
+            reply = await self._outlining.segment(_call(request), regions)
+            return await respond(await off_loop(_with_boxes, reply), describe_pb2.SegmentResponse)
 
     async def GetDescribeInfo(
         self, request: describe_pb2.GetDescribeInfoRequest, context: Context
     ) -> describe_pb2.GetDescribeInfoResponse:
-        return describe_pb2.GetDescribeInfoResponse(model=common.info_to(self._outlining.info))
+        async with reported("GetDescribeInfo", context):
+            return to_message(describe_pb2.GetDescribeInfoResponse, {"model": self._outlining.info})
+
+
+class FindServicer:
+    """Beside a `CaptionServicer`, with the same queue, or alone for a command that only finds."""
+
+    name: str = find_pb2.DESCRIPTOR.services_by_name["FindService"].full_name
+
+    def __init__(self, role: Captioning | Searcher, admission: Admission) -> None:
+        self.role, self._admission = role, admission
+
+    @property
+    def _searcher(self) -> Searcher:
+        if isinstance(self.role, Searcher):
+            return self.role
+        self.role.info.require({"find": "find"})
+        assert self.role.finding
+        return self.role.finding
+
+    def attach(self, server: grpc.aio.Server) -> None:
+        find_pb2_grpc.add_FindServiceServicer_to_server(self, server)
+
+    async def warm_up(self) -> None:
+        """A service that is never asked to find does not load the model."""
+
+    async def Find(self, request: find_pb2.FindRequest, context: Context) -> Any:
+        async with _admitted("Find", self._admission, request, context) as respond:
+            texts = await off_loop(checked_queries, request.texts)
+            search = Search(**fields_of(request, *Search.__dataclass_fields__))
+            reply = await self._searcher.search(_call(request), texts, search)
+            return await respond(reply, find_pb2.FindResponse)
+
+    async def GetFindInfo(
+        self, request: find_pb2.GetFindInfoRequest, context: Context
+    ) -> find_pb2.GetFindInfoResponse:
+        async with reported("GetFindInfo", context):
+            outlining = self._searcher.outlining
+            models = {
+                "model": await self._searcher.info(),
+                "segmenter": outlining and outlining.info,
+            }
+            return to_message(find_pb2.GetFindInfoResponse, models)
 
 
 class VqaServicer:
     name: str = vqa_pb2.DESCRIPTOR.services_by_name["VqaService"].full_name
 
     def __init__(self, role: Answering, max_queue: int) -> None:
-        self.engine = role.engine
-        self._role = role
+        self.role = role
         self._admission = Admission(max_queue)
 
     def attach(self, server: grpc.aio.Server) -> None:
         vqa_pb2_grpc.add_VqaServiceServicer_to_server(self, server)
 
     async def warm_up(self) -> None:
-        await self._role.answer(_noise(), [Query("What is this?")])
+        await self.role.answer(_noise(), [Query("What is this?")])
 
     async def Answer(self, request: vqa_pb2.AnswerRequest, context: Context) -> Any:
         async with _admitted("Answer", self._admission, request, context) as respond:
-            return await respond(await answer(self._role, request), vqa_wire.reply_to)
+            return await respond(await answer(self.role, request), vqa_pb2.AnswerResponse)
 
     async def GetVqaInfo(
         self, request: vqa_pb2.GetVqaInfoRequest, context: Context
     ) -> vqa_pb2.GetVqaInfoResponse:
-        return vqa_pb2.GetVqaInfoResponse(model=common.info_to(self._role.info))
+        return to_message(vqa_pb2.GetVqaInfoResponse, {"model": self.role.info})
+
+
+def _items(request: Any, field: str, read: Callable[[Any], Any] = from_message) -> list[Any]:
+    """Each target, question or region of a request, or else what is wrong with it."""
+    messages = getattr(request, field)
+    check_limit(field, len(messages), LIMITS.max_items, field)
+    return [attempt(read, message) for message in messages]
+
+
+def _targets(request: Any) -> list[Target | InvalidInput]:
+    return _items(request, "targets") or [Target()]
+
+
+def _pointer(region: caption_pb2.Region) -> Box | Point:
+    """Any other shape is refused unread, as a map may be large."""
+    is_small = region.WhichOneof("shape") in ("box", "point")
+    return checked_pointer(from_message(region) if is_small else None)
+
+
+def _finding(request: describe_pb2.DescribeRequest) -> Finding:
+    if isinstance(like := attempt(from_message, request.like), InvalidInput):
+        raise like.within("like")
+    return Finding(like=like, **fields_of(request, "max_regions", "min_confidence"))
+
+
+def _with_boxes(reply: Reply[Mask]) -> Reply[Any]:
+    results = [
+        {"mask": mask, "box": bounds(mask, reply.receipt.image_size)}
+        if isinstance(mask, Mask)
+        else mask
+        for mask in reply.results
+    ]
+    return Reply(results, reply.receipt)
 
 
 def _call(request: Any) -> Call:
-    return Call(common.image_from(request.image), not request.no_store, Ticket(_is_bulk(request)))
+    return Call(from_message(request.image), not request.no_store, Ticket(_is_bulk(request)))
 
 
 def _is_bulk(request: Any) -> bool:
     return bool(request.priority == common_pb2.PRIORITY_BULK)
 
 
-def _check_reply(size: int) -> None:
+def _check_totals(
+    info: ModelInfo, items: Sequence[Target | InvalidInput], texts: Sequence[str] = ()
+) -> None:
+    """`texts` are to be scored for each target."""
+    size, tokens = len(items) * costs.score_bytes(texts), len(items) * costs.text_tokens(texts)
+    for target in items:
+        if isinstance(target, Target):
+            size += costs.reply_bytes(target, info.grid, info.decoding)
+            tokens += costs.tokens(target, info.decoding)
     check_limit("reply", size, LIMITS.max_reply_bytes, "bytes of attention maps and scores")
+    check_limit("request", tokens, LIMITS.max_request_tokens, "tokens (a text counts one a byte)")
 
 
 def _footprint(request: Any) -> int:
     """The bytes that a request holds while it waits."""
-    targets = getattr(request, "targets", ())
-    regions = [each for t in targets for each in (*t.regions, *t.avoid)]
-    regions += [each for question in getattr(request, "questions", ()) for each in question.regions]
-    runs = sum(len(each.mask.runs) for each in regions)
+    regions = []
+    for target in getattr(request, "targets", ()):
+        regions += [*target.regions, *target.avoid]
+    for question in getattr(request, "questions", ()):
+        regions += question.regions
+    runs = sum(len(region.mask.runs) for region in regions)
     return int(request.ByteSize()) + _BYTES_A_RUN * runs
 
 
@@ -215,14 +318,14 @@ def _noise() -> Call:
 @asynccontextmanager
 async def _admitted(
     method: str, admission: Admission, request: Any, context: Context
-) -> AsyncIterator[Callable[[Reply[Any], Callable[[Reply[Any]], Any]], Awaitable[Any]]]:
+) -> AsyncIterator[Callable[[Reply[Any], Any], Awaitable[Any]]]:
     """Hold a place for a request about an image. Yields what logs its reply and converts it."""
     async with reported(method, context) as logged:
 
-        async def respond(reply: Reply[Any], to_message: Callable[[Reply[Any]], Any]) -> Any:
+        async def respond(reply: Reply[Any], kind: Any) -> Any:
             failed = sum(isinstance(each, LookhereError) for each in reply.results)
             logged.update(items=len(reply), failed=failed, features=reply.receipt.features)
-            return await off_loop(to_message, reply)
+            return await off_loop(to_message, kind, reply)
 
         with admission.place(await off_loop(_footprint, request), _is_bulk(request)):
             yield respond

@@ -14,7 +14,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from lookhere.channels import PING_MILLISECONDS
+from lookhere.client.channels import PING_MILLISECONDS
 from lookhere.limits import MAX_MESSAGE_BYTES
 from lookhere_services.serving.access import Access, TokenCheck
 from lookhere_services.serving.batcher import Batcher
@@ -73,7 +73,7 @@ async def serving(
         await server.stop(GRACE_SECONDS if lasting else 0)
         await batcher.close()
         for servicer in servicers:
-            await servicer.engine.cache.close()
+            await servicer.role.close()
 
 
 def serve(

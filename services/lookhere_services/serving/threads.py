@@ -12,14 +12,14 @@ Result = TypeVar("Result")
 
 async def off_loop(action: Callable[..., Result], *arguments: Any) -> Result:
     """As `asyncio.to_thread`, but a cancelled call keeps what it holds until its thread is done."""
-    future = asyncio.get_running_loop().run_in_executor(None, tamed, action, *arguments)
+    future = asyncio.get_running_loop().run_in_executor(None, wrap_fatal_errors, action, *arguments)
     try:
         return await asyncio.shield(future)
     finally:
-        await settled(future)
+        await wait_uncancelled(future)
 
 
-async def settled(future: asyncio.Future[Any]) -> None:
+async def wait_uncancelled(future: asyncio.Future[Any]) -> None:
     """Wait for it however often this is cancelled, and drop its outcome."""
     while not future.done():
         with suppress(asyncio.CancelledError):
@@ -28,7 +28,7 @@ async def settled(future: asyncio.Future[Any]) -> None:
         future.exception()
 
 
-def tamed(action: Callable[..., Result], *arguments: Any) -> Result:
+def wrap_fatal_errors(action: Callable[..., Result], *arguments: Any) -> Result:
     """Make an ordinary error of one that would hang an event loop's future, or end the loop."""
     try:
         return action(*arguments)

@@ -8,19 +8,20 @@ from typing import Any
 
 from lookhere.errors import InvalidInput
 from lookhere.v1 import caption_pb2, vqa_pb2
-from lookhere.wire import caption, json_form, vqa
+from lookhere.wire import json_form
+from lookhere.wire.messages import to_message
 from lookhere_services import load_answerer, load_captioner
 from lookhere_services.allocator import keep_few_kernels, reuse_freed_memory
 from lookhere_services.hardware import Hardware
+from lookhere_services.registry import NO_FINDER, NO_NAMER
 from lookhere_services.serving import rpc
 from lookhere_services.serving.local import run_here
-from lookhere_services.serving.roles import Answering, Captioning
 
 SETTINGS = "lookhere-torchserve.json"
 
 ROLES: dict[str, Any] = {
-    "captioner": (Captioning, caption_pb2.CaptionRequest, rpc.caption, caption.reply_to),
-    "vqa": (Answering, vqa_pb2.AnswerRequest, rpc.answer, vqa.reply_to),
+    "captioner": (caption_pb2.CaptionRequest, rpc.caption, caption_pb2.CaptionResponse),
+    "vqa": (vqa_pb2.AnswerRequest, rpc.answer, vqa_pb2.AnswerResponse),
 }
 
 
@@ -28,15 +29,19 @@ class Handler:
     def initialize(self, context: Any) -> None:
         folder = Path(context.system_properties["model_dir"])
         settings = json.loads((folder / SETTINGS).read_bytes())
-        self._role, self._message, self._serve, self._reply_to = ROLES[settings["role"]]
+        self._message, self._serve, self._response = ROLES[settings["role"]]
         gpu = context.system_properties.get("gpu_id")
         device = os.environ.get("LOOKHERE_DEVICE") or ("cpu" if gpu is None else f"cuda:{gpu}")
         keep_few_kernels(Hardware.choose(device).device.type)
         chosen = settings["class"] or folder, device, settings["precision"]
         adapter = folder if settings.get("adapter") else None
-        is_captioner = self._role is Captioning
-        loaded = load_captioner(*chosen, adapter) if is_captioner else load_answerer(*chosen)
-        self._model = loaded.model
+        if settings["role"] == "captioner":
+            namer = folder / "namer" if (folder / "namer").is_dir() else NO_NAMER
+            nouns = folder / "nouns.txt" if (folder / "nouns.txt").is_file() else None
+            finder = folder / "finder" if (folder / "finder").is_dir() else NO_FINDER
+            self._role: Any = load_captioner(*chosen, adapter, namer, nouns, finder).role
+        else:
+            self._role = load_answerer(*chosen).role
         reuse_freed_memory()
 
     def handle(self, batch: list[dict[str, Any]], context: Any) -> list[str]:
@@ -49,7 +54,7 @@ class Handler:
                 request = json_form.from_json(body, self._message())
                 if request.image.HasField("key"):
                     raise InvalidInput("image", "a key needs a service's cache; pass the file")
-                message = self._reply_to(await self._serve(role, request))
+                message = to_message(self._response, await self._serve(role, request))
             except InvalidInput as error:
                 context.set_response_status(400, "Bad Request", index)
                 return json.dumps(json_form.error_to(error))
@@ -58,4 +63,4 @@ class Handler:
         async def replies(role: Any) -> list[str]:
             return await asyncio.gather(*(reply(role, *each) for each in enumerate(batch)))
 
-        return run_here(self._role, self._model, replies)
+        return run_here(self._role, replies)

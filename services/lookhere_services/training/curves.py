@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from lookhere.stored_files import write_atomically
+from lookhere.stored.files import write_atomically
+
+HISTORY, CURVES = "history.json", "curves.png"
 
 
 class Epoch(NamedTuple):
@@ -21,7 +23,7 @@ def save_curves(history: Sequence[Epoch], folder: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    write_atomically(folder / "history.json", json.dumps([e._asdict() for e in history], indent=1))
+    write_atomically(folder / HISTORY, json.dumps([e._asdict() for e in history], indent=1))
     figure = Figure(figsize=(9, 3.5), layout="constrained")
     loss, scores = figure.subplots(1, 2)
     numbers = [epoch.number for epoch in history]
@@ -35,4 +37,4 @@ def save_curves(history: Sequence[Epoch], folder: Path) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     picture = io.BytesIO()
     figure.savefig(picture, format="png", dpi=110)
-    write_atomically(folder / "curves.png", picture.getvalue())
+    write_atomically(folder / CURVES, picture.getvalue())

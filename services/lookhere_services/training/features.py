@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from lookhere.datasets import Sample
 from lookhere.errors import InvalidInput, attempt
+from lookhere.stored.files import replacing
 from lookhere_services.models.study.encoder import ImageEncoder
 
 logger = logging.getLogger(__name__)
@@ -103,9 +104,8 @@ def _opened(path: Path, shape: tuple[int, ...], dtype: type) -> np.memmap:
                 raise InvalidInput(
                     "features", f"need {needed / 1e9:.1f} GB in {path.parent}; name another folder"
                 )
-            draft = path.with_suffix(".draft")
-            np.lib.format.open_memmap(draft, "w+", dtype, shape).flush()
-            draft.replace(path)
+            with replacing(path, "features") as draft:
+                np.lib.format.open_memmap(draft, "w+", dtype, shape).flush()
         return np.lib.format.open_memmap(path, "r+")
     except InvalidInput:
         raise

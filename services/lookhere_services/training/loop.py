@@ -15,7 +15,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from lookhere.errors import InvalidInput, LookhereError
-from lookhere.stored_files import write_atomically
+from lookhere.stored.files import write_atomically
 from lookhere_services.hardware import Hardware
 from lookhere_services.models.study.checkpoint import packed, save_weights, unpacked
 from lookhere_services.models.study.encoder import ImageEncoder

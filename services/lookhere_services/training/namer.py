@@ -4,6 +4,7 @@ import logging
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,13 +15,14 @@ from tqdm import tqdm
 
 from lookhere.datasets import Annotation, Dataset, Sample
 from lookhere.datasets.coco import segmentation_mask
+from lookhere.datasets.samples import log_left_out
 from lookhere.errors import InvalidInput, attempt
 from lookhere.images import ImageKey, image_size
 from lookhere.regions import Box, Mask, Point, Size
-from lookhere.stored_files import write_atomically
+from lookhere.stored.files import open_alone, write_atomically
 from lookhere_services.decoding.rows import Tokens
 from lookhere_services.model import Features
-from lookhere_services.models.blip.adapter import Focus
+from lookhere_services.models.blip.adapter import FILE, Focus
 from lookhere_services.models.blip.captioner import BlipCaptioner
 from lookhere_services.models.blip.memory import ImageMemory
 from lookhere_services.models.blip.naming import LONGEST_NAME, Namer
@@ -74,6 +76,17 @@ class _Photo:
     regions: list[_Region]
 
 
+@contextmanager
+def adapter_folder(out: Path, overwrite: bool) -> Iterator[None]:
+    """Hold `out` while an adapter is trained into it. One that is there stays unless asked."""
+    with open_alone(out / ".lock"):
+        if (out / FILE).exists() and not overwrite:
+            raise InvalidInput(
+                "out", f"{out} already holds an adapter; use another folder, or --overwrite"
+            )
+        yield
+
+
 def train_namer(
     model: BlipCaptioner,
     datasets: Sequence[Dataset],
@@ -86,8 +99,6 @@ def train_namer(
     torch.manual_seed(settings.seed)
     chance = random.Random(settings.seed)
     namer = model.new_namer() if settings.from_scratch or not model.namer else model.namer
-    for folder in (out, features):
-        _make(folder)
     photos = [p for each in datasets for p in _photos(model, namer, each, features, limit)]
     if len(photos) < 2:
         raise InvalidInput("data", "needs at least two images with labelled regions")
@@ -104,20 +115,15 @@ def train_namer(
     return {"regions": len(right), "named right (%)": 100 * float(right.mean())}
 
 
-def _make(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InvalidInput("out", f"cannot write {folder}: {error.strerror}") from error
-
-
 def _photos(
     model: BlipCaptioner, namer: Namer, dataset: Dataset, store: Path, limit: int | None
 ) -> Iterator[_Photo]:
     names = _class_names(namer, dataset.categories, dataset.synonyms)
     problems = []
+    log_left_out(dataset.samples[:limit])
     for sample in tqdm(dataset.samples[:limit], "features", unit="image", smoothing=0):
-        labelled = [a for a in sample.annotations if a.category in names and not a.is_crowd]
+        usable = [a for a in sample.annotations if not (a.is_crowd or a.is_ignored)]
+        labelled = [a for a in usable if a.category in names]
         stored = attempt(_stored_features, model, sample, store) if labelled else None
         if isinstance(stored, InvalidInput):
             problems += [f"image {sample.id!r}: {stored}"] * len(labelled)
@@ -303,7 +309,7 @@ def _judged(
             regions, namer(_focuses(model, photo, regions, chance)), strict=True
         ):
             evidence.append(naming.evidence)
-            said = namer.tokens(naming.name)
+            said = namer.tokens(naming.text)
             right.append(float(any(said[-len(name) :] == name for name in region.names)))
     return torch.tensor(evidence), torch.tensor(right)
 

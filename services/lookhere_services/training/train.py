@@ -10,12 +10,18 @@ import torch
 
 from lookhere.datasets import Dataset, Sample
 from lookhere.errors import InvalidInput
-from lookhere.stored_files import check_unchanged, open_alone, read_versioned, write_atomically
+from lookhere.stored.files import check_unchanged, open_alone, read_versioned, write_atomically
 from lookhere_services.hardware import Hardware
-from lookhere_services.models.study.checkpoint import WEIGHTS, StudyCheckpoint, unpacked
+from lookhere_services.models.study.checkpoint import (
+    DESCRIPTION,
+    WEIGHTS,
+    StudyCheckpoint,
+    unpacked,
+)
 from lookhere_services.models.study.encoder import ImageEncoder
 from lookhere_services.training.answerer import AnswererTask
 from lookhere_services.training.captioner import CaptionerTask
+from lookhere_services.training.curves import CURVES, HISTORY
 from lookhere_services.training.features import Split, extract
 from lookhere_services.training.loop import STATE, best_epoch, run_epochs, scored
 from lookhere_services.training.settings import AnswererSettings, CaptionerSettings
@@ -107,10 +113,16 @@ def _claim(out: Path, data: Data, settings: CaptionerSettings | AnswererSettings
     manifest = {"format_version": FORMAT_VERSION, "settings": chosen, "data": digests}
     if (out / "training" / STATE).exists():
         check_unchanged(out, read_versioned(path, FORMAT_VERSION), manifest, ("settings", "data"))
-    elif (out / WEIGHTS).exists() and not path.exists():
+    elif path.exists():
+        # With weights and no state it is trained afresh, which may only repeat the same training.
+        earlier = read_versioned(path, FORMAT_VERSION)
+        if (out / WEIGHTS).exists():
+            check_unchanged(out, earlier, manifest, ("settings", "data"))
+    elif (out / WEIGHTS).exists():
         raise InvalidInput("out", f"{out} already holds a model; use another folder")
-    else:
-        write_atomically(path, json.dumps(manifest, indent=1) + "\n")
+    elif taken := [name for name in (DESCRIPTION, HISTORY, CURVES) if (out / name).exists()]:
+        raise InvalidInput("out", f"{out} already holds a {taken[0]}; use another folder")
+    write_atomically(path, json.dumps(manifest, indent=1) + "\n")
 
 
 def _held_back(whole: Split, seed: int) -> tuple[Split, Split]:

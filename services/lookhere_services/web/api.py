@@ -1,38 +1,41 @@
 """The HTTP API's calls. Bodies are the messages of protos/, so nothing is defined twice."""
 
 import asyncio
+import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import grpc
 
-from lookhere.channels import HEALTH_CHECK, SERVING, Endpoint
-from lookhere.client import focused, steered_by
-from lookhere.errors import InvalidInput
+from lookhere.client import calls
+from lookhere.client.channels import HEALTH_CHECK, SERVING, Endpoint
+from lookhere.client.clients import DEFAULT_TIMEOUT, run_async
+from lookhere.errors import Unavailable
 from lookhere.images import encode_jpeg, image_size, load_image
 from lookhere.limits import LIMITS, check_limit
-from lookhere.queries import Query
-from lookhere.remote import DEFAULT_TIMEOUT
-from lookhere.results import DEFAULT_LEVEL, LEVELS
+from lookhere.results import DEFAULT_LEVEL
 from lookhere.targets import Target
 from lookhere.v1 import (
     caption_pb2,
     caption_pb2_grpc,
     describe_pb2,
     describe_pb2_grpc,
+    find_pb2,
+    find_pb2_grpc,
     vqa_pb2,
     vqa_pb2_grpc,
     web_pb2,
 )
-from lookhere.wire import caption as caption_wire
-from lookhere.wire import common
-from lookhere.wire import vqa as vqa_wire
+from lookhere.wire.messages import fields_of, from_message, to_message
+from lookhere.wire.status import error_of
 from lookhere_services.serving.telemetry import REQUEST_ID
 from lookhere_services.serving.threads import off_loop
 
-_PREVIEW_SIDE = 1280
+logger = logging.getLogger(__name__)
+
+_PREVIEW_SIDE, _LARGEST_JPEG_SIDE = 1280, 65_500
 _HEALTH_SECONDS = 3
 
 
@@ -40,15 +43,16 @@ class Gateway:
     """Make it on the event loop that will use it. Each call takes a message and a request id."""
 
     def __init__(self, captioner: Endpoint, vqa: Endpoint) -> None:
-        self._captioner, self._vqa = captioner, vqa
-        self._channels = captioner.open(grpc.aio), vqa.open(grpc.aio)
-        self._captions = caption_pb2_grpc.CaptionServiceStub(self._channels[0])
-        self._outlines = describe_pb2_grpc.DescribeServiceStub(self._channels[0])
-        self._answers = vqa_pb2_grpc.VqaServiceStub(self._channels[1])
+        self._endpoints = {"captioner": captioner, "vqa": vqa}
+        self._channels = {name: at.open(grpc.aio) for name, at in self._endpoints.items()}
+        self._captions = caption_pb2_grpc.CaptionServiceStub(self._channels["captioner"])
+        self._outlines = describe_pb2_grpc.DescribeServiceStub(self._channels["captioner"])
+        self._finds = find_pb2_grpc.FindServiceStub(self._channels["captioner"])
+        self._answers = vqa_pb2_grpc.VqaServiceStub(self._channels["vqa"])
         self._decoder = asyncio.Semaphore(1)  # a decoded photograph takes hundreds of megabytes
 
     async def close(self) -> None:
-        for channel in self._channels:
+        for channel in self._channels.values():
             await channel.close()
 
     async def away(self) -> list[str]:
@@ -60,64 +64,69 @@ class Gateway:
                 return bool(reply == SERVING)
             return False
 
-        ready = await asyncio.gather(*map(is_ready, self._channels))
-        return [name for name, up in zip(("captioner", "vqa"), ready, strict=True) if not up]
+        ready = await asyncio.gather(*map(is_ready, self._channels.values()))
+        return [name for name, up in zip(self._channels, ready, strict=True) if not up]
 
     async def caption(self, request: Any, identifier: str) -> Any:
-        return await _forward(self._captioner, self._captions.Caption, request, identifier)
+        return await self._forward("captioner", self._captions.Caption, request, identifier)
 
     async def score(self, request: Any, identifier: str) -> Any:
-        return await _forward(self._captioner, self._captions.Score, request, identifier)
+        return await self._forward("captioner", self._captions.Score, request, identifier)
 
     async def describe(self, request: Any, identifier: str) -> Any:
-        await self._require("describe", identifier)
-        return await _forward(self._captioner, self._outlines.Describe, request, identifier)
+        return await self._forward("captioner", self._outlines.Describe, request, identifier)
 
     async def segment(self, request: Any, identifier: str) -> Any:
-        await self._require("segment", identifier)
-        return await _forward(self._captioner, self._outlines.Segment, request, identifier)
+        return await self._forward("captioner", self._outlines.Segment, request, identifier)
+
+    async def find(self, request: Any, identifier: str) -> Any:
+        return await self._forward("captioner", self._finds.Find, request, identifier)
 
     async def answer(self, request: Any, identifier: str) -> Any:
-        return await _forward(self._vqa, self._answers.Answer, request, identifier)
+        reply = await self._forward("vqa", self._answers.Answer, request, identifier)
+        for result in reply.results:
+            if result.HasField("answer") and not request.return_attention:
+                result.answer.ClearField("levels")
+        return reply
 
     async def ask(self, request: web_pb2.AskRequest, identifier: str) -> web_pb2.AskResponse:
-        image, level = common.image_from(request.image), request.level or DEFAULT_LEVEL
-        query = await off_loop(_query, request)
-        if query.needs:  # an older service would ignore the regions
-            common.info_from((await self.info(None, identifier)).vqa).require(query.needs)
-        if level not in LEVELS and level not in (await self.info(None, identifier)).vqa.levels:
-            raise InvalidInput("level", f"{level!r} is not one of {', '.join(LEVELS)}")
-        asked = vqa_wire.request_to(image, [query], False, request.no_store)
-        answer = vqa_wire.reply_from(await self.answer(asked, identifier))[0]
-        target = steered_by(answer, level, Target(policy=request.policy), query)
-        wanted = caption_wire.request_to(image, [target], False, request.no_store)
-        result = focused(
-            answer, level, caption_wire.reply_from(await self.caption(wanted, identifier))
+        async def send(step: calls.Request) -> Any:
+            method = self._channels[step.service].unary_unary(step.path)
+            return await self._forward(step.service, method, step.data, identifier)
+
+        steps = calls.ask(
+            calls.Caller(self._channels, no_store=request.no_store),
+            from_message(request.image),
+            request.question,
+            regions=(await off_loop(fields_of, request, "regions"))["regions"],
+            level=request.level or DEFAULT_LEVEL,
+            like=Target(policy=request.policy),
         )
-        return web_pb2.AskResponse(
-            answer=result.answer,
-            confidence=result.confidence,
-            alternatives=map(asdict, result.alternatives),
-            caption=result.caption,
-            box=asdict(result.box),
-            attention=common.map_to(result.attention),
-        )
+        reply = to_message(web_pb2.AskResponse, await run_async(steps, send))
+        if not request.return_attention:
+            reply.ClearField("attention")
+        return reply
 
     async def preview(self, request: web_pb2.PreviewRequest, _: str) -> web_pb2.PreviewResponse:
         async with self._decoder:
-            return await off_loop(_preview, request.data)
+            return await off_loop(_preview, request.data, request.full_size)
 
     async def info(self, _: None, identifier: str) -> web_pb2.InfoResponse:
-        asked = caption_pb2.GetCaptionInfoRequest(all_policies=True), vqa_pb2.GetVqaInfoRequest()
-        ours = await _forward(self._captioner, self._captions.GetCaptionInfo, asked[0], identifier)
-        theirs = await _forward(self._vqa, self._answers.GetVqaInfo, asked[1], identifier)
+        asked = caption_pb2.GetCaptionInfoRequest(), vqa_pb2.GetVqaInfoRequest()
+        ours = await self._forward("captioner", self._captions.GetCaptionInfo, asked[0], identifier)
+        theirs = await self._forward("vqa", self._answers.GetVqaInfo, asked[1], identifier)
         return web_pb2.InfoResponse(captioner=ours.model, vqa=theirs.model)
 
-    async def _require(self, ability: str, identifier: str) -> None:
-        """To gRPC, a captioner with no segmenter would look like another kind of service."""
-        asked = caption_pb2.GetCaptionInfoRequest()
-        reply = await _forward(self._captioner, self._captions.GetCaptionInfo, asked, identifier)
-        common.info_from(reply.model).require({ability: ability})
+    async def _forward(self, service: str, method: Any, request: Any, identifier: str) -> Any:
+        """An error names the service by its role: its address is not for the web's callers."""
+        metadata = (*self._endpoints[service].metadata, (REQUEST_ID, identifier))
+        try:
+            return await method(request, timeout=DEFAULT_TIMEOUT, metadata=metadata)
+        except grpc.RpcError as failure:
+            if failure.code() == grpc.StatusCode.UNAVAILABLE:  # its details hold the address
+                logger.warning("%s", error_of(failure, self._endpoints[service].address))
+                raise Unavailable(f"cannot reach the {service} service") from None
+            raise error_of(failure, f"the {service} service") from None
 
 
 @dataclass(frozen=True)
@@ -154,6 +163,13 @@ CALLS = (
         Gateway.describe,
     ),
     Call(
+        "/v1/find",
+        "A box for each thing in one image that fits one of the texts, the best first.",
+        find_pb2.FindRequest,
+        find_pb2.FindResponse,
+        Gateway.find,
+    ),
+    Call(
         "/v1/segment",
         "The mask of the object at each point, or in each box, of one image.",
         describe_pb2.SegmentRequest,
@@ -162,15 +178,15 @@ CALLS = (
     ),
     Call(
         "/v1/answer",
-        "Answer questions about one image, with word, phrase and question attention.",
+        "Answer questions about one image, with word, phrase and question attention if asked for.",
         vqa_pb2.AnswerRequest,
         vqa_pb2.AnswerResponse,
         Gateway.answer,
     ),
     Call(
         "/v1/ask",
-        "Answer one question and caption where the answer looked. Text is not read reliably, "
-        "and the caption does not confirm the answer.",
+        "Answer one question, with the thing that it is about and a caption that states the "
+        "answer. Text in the image is not read reliably.",
         web_pb2.AskRequest,
         web_pb2.AskResponse,
         Gateway.ask,
@@ -186,22 +202,10 @@ CALLS = (
 )
 
 
-async def _forward(endpoint: Endpoint, method: Any, request: Any, identifier: str) -> Any:
-    return await endpoint.call(method, request, DEFAULT_TIMEOUT, (REQUEST_ID, identifier))
-
-
-def _query(request: web_pb2.AskRequest) -> Query:
-    check_limit("regions", len(request.regions), LIMITS.max_regions, "regions")
-    regions = caption_wire.regions_from("regions", request.regions)
-    try:
-        return Query(request.question, regions=regions)
-    except InvalidInput as error:
-        raise type(error)("question", error.problem) from None
-
-
-def _preview(data: bytes) -> web_pb2.PreviewResponse:
+def _preview(data: bytes, full_size: bool) -> web_pb2.PreviewResponse:
     check_limit("image", len(data), LIMITS.max_image_bytes, "bytes")
     width, height = image_size(data)
-    image = load_image(data, enough=_PREVIEW_SIDE)
-    image.thumbnail((_PREVIEW_SIDE, _PREVIEW_SIDE))
+    side = _LARGEST_JPEG_SIDE if full_size else _PREVIEW_SIDE
+    image = load_image(data, enough=side)
+    image.thumbnail((side, side))
     return web_pb2.PreviewResponse(jpeg=encode_jpeg(image), width=width, height=height)

@@ -2,82 +2,22 @@
 
 import base64
 import binascii
-import json
 import math
 import secrets
-from dataclasses import dataclass, field
-from http.client import HTTPException
+from collections.abc import Awaitable, Callable
 from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import quote, urljoin, urlsplit
-from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
 
 from lookhere.checks import check_number
-from lookhere.errors import InvalidInput, Unavailable
+from lookhere.errors import InvalidInput
 from lookhere.images import image_size
-from lookhere.label_studio import region_results
 from lookhere.limits import LIMITS, check_limit
 from lookhere.regions import Box, Size
+from lookhere.stored.label_studio import region_results
 from lookhere.targets import Target
-from lookhere.wire import caption as caption_wire
+from lookhere.v1.caption_pb2 import CaptionRequest
+from lookhere.wire.messages import from_message, to_message
 from lookhere_services.serving.threads import off_loop
 from lookhere_services.web.api import Gateway
-
-_FETCH_SECONDS = 30
-
-
-class _NoRedirects(HTTPRedirectHandler):
-    def redirect_request(self, *_: Any) -> None:
-        return None
-
-
-@dataclass(frozen=True)
-class LabelStudio:
-    """The one place that task images are fetched from. `token` is of either of its kinds."""
-
-    url: str
-    token: str | None = field(default=None, repr=False)
-
-    def __post_init__(self) -> None:
-        parts = urlsplit(self.url)
-        if parts.scheme not in ("http", "https") or not parts.netloc or "@" in parts.netloc:
-            raise InvalidInput("label-studio-url", "expected a URL like http://127.0.0.1:8080")
-
-    def image(self, address: str) -> bytes:
-        url = urljoin(self.url, quote(address, safe="/:?=&%+@"))
-        if urlsplit(url)[:2] != urlsplit(self.url)[:2]:
-            raise InvalidInput(
-                "image", f"is not on {self.url}, the only place that is fetched from"
-            )
-        return self._fetch(Request(url, headers=self._authorization()))
-
-    def _authorization(self) -> dict[str, str]:
-        if not self.token:
-            return {}
-        if self.token.count(".") != 2:
-            return {"Authorization": f"Token {self.token}"}
-        # A personal access token only buys a short-lived one.
-        body, kind = (
-            json.dumps({"refresh": self.token}).encode(),
-            {"Content-Type": "application/json"},
-        )
-        reply = self._fetch(Request(f"{self.url.rstrip('/')}/api/token/refresh", body, kind))
-        return {"Authorization": f"Bearer {json.loads(reply)['access']}"}
-
-    def _fetch(self, request: Request) -> bytes:
-        try:
-            with build_opener(ProxyHandler({}), _NoRedirects).open(
-                request, timeout=_FETCH_SECONDS
-            ) as reply:
-                data: bytes = reply.read(LIMITS.max_image_bytes + 1)
-        except HTTPError as error:
-            hints = dict.fromkeys((400, 401, 403), "; check --label-studio-token")
-            hint = "; redirects are not followed" if error.code < 400 else hints.get(error.code, "")
-            raise InvalidInput("image", f"Label Studio answered {error.code}{hint}") from error
-        except (OSError, HTTPException) as error:
-            raise Unavailable(f"cannot reach Label Studio at {self.url} ({error})") from error
-        check_limit("image", len(data), LIMITS.max_image_bytes, "bytes")
-        return data
 
 
 def as_bearer(authorization: str | None) -> str | None:
@@ -91,20 +31,24 @@ def as_bearer(authorization: str | None) -> str | None:
         return None
 
 
-async def setup(gateway: Gateway, body: dict[str, Any], identifier: str) -> dict[str, Any]:
-    """Its `hostname` and `access_token` are ignored: only the operator says where to fetch."""
+async def setup(gateway: Gateway, identifier: str) -> dict[str, Any]:
+    """Ignores the request's `hostname` and `access_token`: the operator says where to fetch."""
     return {
         "model_version": f"lookhere {(await gateway.info(None, identifier)).captioner.revision}"
     }
 
 
 async def predict(
-    studio: LabelStudio, no_store: bool, gateway: Gateway, body: dict[str, Any], identifier: str
+    fetch: Callable[[str], Awaitable[bytes]],
+    no_store: bool,
+    gateway: Gateway,
+    body: dict[str, Any],
+    identifier: str,
 ) -> dict[str, Any]:
     try:
         tasks = list(body["tasks"])
         drawn = ((body.get("params") or {}).get("context") or {}).get("result") or []
-        shapes = [dict(each["value"]) for each in drawn if each["type"] == "rectangle"]
+        shapes = [dict(shape["value"]) for shape in drawn if shape["type"] == "rectangle"]
         address = str(tasks[0]["data"]["image"]) if shapes else ""
     except (KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
         problem = f"is not a task of the labelling config in the docs ({error!r:.80})"
@@ -112,13 +56,12 @@ async def predict(
     if not shapes:  # a task was only opened
         return {"results": [{"result": []} for _ in tasks]}
     check_limit("context", len(shapes), LIMITS.max_items, "boxes")
-    image = await off_loop(studio.image, address)
+    image = await fetch(address)
     size = await off_loop(image_size, image)
     boxes = [_box(shape, size).clipped(size) for shape in shapes]
-    request = caption_wire.request_to(
-        image, [Target(box, zoom=True) for box in boxes], False, no_store
-    )
-    reply = caption_wire.reply_from(await gateway.caption(request, identifier))
+    targets = [Target(box, zoom=True) for box in boxes]
+    request = to_message(CaptionRequest, {"image": image, "targets": targets, "no_store": no_store})
+    reply = from_message(await gateway.caption(request, identifier))
     results = []
     for box, caption in zip(boxes, reply, strict=True):
         texts = {"name": caption.name, "caption": caption.text}
@@ -138,5 +81,5 @@ def _box(shape: dict[str, Any], size: Size) -> Box:
         for a in (0, width)
         for b in (0, height)
     ]
-    across, down = [each.real for each in corners], [each.imag for each in corners]
+    across, down = [corner.real for corner in corners], [corner.imag for corner in corners]
     return Box(x + min(across), y + min(down), max(across) - min(across), max(down) - min(down))

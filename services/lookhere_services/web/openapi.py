@@ -7,6 +7,7 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 
 from lookhere.v1 import common_pb2
 from lookhere_services.web.api import CALLS, Call
+from lookhere_services.web.forms import FORM, is_repeated
 
 Schema = dict[str, Any]
 
@@ -48,7 +49,8 @@ def _operation(call: Call, schemas: dict[str, Schema]) -> Schema:
         "responses": {
             "200": {"description": "Done"} | content(_reference(call.response.DESCRIPTOR, schemas)),
             "default": {
-                "description": "400 bad input, 401 wrong token, 404 image key not cached, "
+                "description": "400 bad input, 401 wrong token, 403 foreign Host or Origin, "
+                "404 image key not cached, "
                 "413 past a limit, 429 queue full, 503 a service is away"
             }
             | content({"type": "object", "properties": {"error": error}}),
@@ -57,7 +59,15 @@ def _operation(call: Call, schemas: dict[str, Schema]) -> Schema:
     if call.request is None:
         return {"get": operation}
     body = content(_reference(call.request.DESCRIPTOR, schemas))
+    body["content"][FORM] = {"schema": _form(call.request.DESCRIPTOR, schemas)}
     return {"post": operation | {"requestBody": {"required": True} | body}}
+
+
+def _form(message: Any, schemas: dict[str, Schema]) -> Schema:
+    """The message's fields, with a plain file as its image."""
+    fields = {each.name: _field(each, schemas) for each in message.fields if each.name != "data"}
+    file = {"type": "string", "format": "binary", "contentMediaType": "application/octet-stream"}
+    return {"type": "object", "properties": fields | {"image": file}, "required": ["image"]}
 
 
 def _reference(message: Any, schemas: dict[str, Schema]) -> Schema:
@@ -76,6 +86,4 @@ def _field(field: Any, schemas: dict[str, Schema]) -> Schema:
         schema = {"type": "string", "enum": [value.name for value in field.enum_type.values]}
     else:
         schema = _SCALARS[field.type]
-    # Newer protobuf has only `is_repeated`, and older only `label`.
-    repeated = field.is_repeated if hasattr(field, "is_repeated") else field.label == 3
-    return {"type": "array", "items": schema} if repeated else schema
+    return {"type": "array", "items": schema} if is_repeated(field) else schema

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from lookhere.errors import InvalidInput
 from lookhere.geometry import bounds
 from lookhere.regions import Box, Cells, Grid, Mask, Point
-from lookhere.stored_files import write_atomically
+from lookhere.stored.files import write_atomically
 from lookhere.targets import coverage
 from lookhere_services.models.blip.memory import ImageMemory
 

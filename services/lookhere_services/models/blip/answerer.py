@@ -24,15 +24,17 @@ from lookhere_services.decoding.rows import Aim, Row, Step
 from lookhere_services.decoding.search import Hypothesis, decode
 from lookhere_services.decoding.vocabulary import Vocabulary
 from lookhere_services.hardware import Hardware
+from lookhere_services.legibility import check_english
 from lookhere_services.model import Features, Identity, basic_info
 from lookhere_services.models.blip.checkpoint import Checkpoint
+from lookhere_services.models.blip.confidence import calibrated
 from lookhere_services.models.blip.memory import ImageMemory, Memories, SharedAttention
 from lookhere_services.models.blip.text import TextStack, WordHead
 from lookhere_services.models.blip.vision import VisionEncoder
 
 _MAX_TOKENS = 20
 # A first piece this unlikely opens noise, not another answer.
-_LEAST_LIKELY = math.log(1e-3)
+_LEAST_LIKELY = math.log(1e-2)
 # Questions are padded to the longest of their batch; this bounds questions x tokens.
 _MAX_PADDED_TOKENS = 2048
 _LEAST_MASS = 1e-9
@@ -56,15 +58,17 @@ class BlipAnswerer:
         self._start: int = config.get("bos_token_id", 30522)
         ends = [config.get("sep_token_id", 102)]
         self._vocabulary = Vocabulary(checkpoint.tokenizer(), self._writer.words, ends)
-        self._memories = Memories(self._reader)
+        self._memories, self._digest = Memories(self._reader), checkpoint.digest
         info = basic_info(name, checkpoint.digest, self.encoder.grid, hardware, checkpoint.commit)
-        info = replace(info, levels=LEVELS, abilities=("regions",))
+        info = replace(info, levels=LEVELS, abilities=("regions", "premises"))
         self.identity = Identity.of(info, checkpoint.features_digest, hardware)
 
     def checker(self, image: Features) -> Callable[[Query], _Asked]:
         memory = self._memories.of(image)
 
         def check(query: Query) -> _Asked:
+            if query.checked:
+                check_english(query.text, lambda word: len(self._vocabulary.encode(word)) == 1)
             frame = image.size, self.encoder.grid
             weights = Target(query.regions).weights(*frame, memory.find_object_on_host)
             return _Asked(memory, self._tokens(query.text), 1 + query.alternatives, weights)
@@ -98,15 +102,16 @@ class BlipAnswerer:
         return list(map(self._present, batch, found, maps))
 
     def _present(self, asked: _Asked, found: list[Hypothesis], maps: Tensor) -> Answer:
-        best, *others = (
+        answers = [
             Alternative(self._vocabulary.text(each.said), math.exp(each.log_probability))
-            for each in found
-        )
+            for each in sorted(found, key=lambda each: -each.log_probability)
+        ]
+        best, *others = calibrated(answers, self._digest)
         return Answer(
             best.text,
             best.confidence,
             {level: AttentionMap(cells.numpy()) for level, cells in zip(LEVELS, maps, strict=True)},
-            tuple(sorted(others, key=lambda other: -other.confidence)),
+            tuple(others),
             tuple(word for word, _ in self._vocabulary.words(asked.tokens[1:-1])),
         )
 

@@ -1,27 +1,35 @@
 """BLIP as a captioner."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from lookhere.english import with_article
 from lookhere.errors import InvalidInput
-from lookhere.policies import FORCING_ALONE, FORCING_KINDS, NAMED, POLICY_KINDS, Policy
-from lookhere.regions import Box, Mask, Point
-from lookhere.results import Caption, TextScore
+from lookhere.policies import FORCING_ALONE, FORCING_KINDS, NAMED, POLICY_KINDS
+from lookhere.regions import Box, Point
 from lookhere.targets import Target, coverage
 from lookhere_services.decoding.captions import Decoder
-from lookhere_services.decoding.rows import Row, Tokens
-from lookhere_services.decoding.scoring import score
+from lookhere_services.decoding.opening import Subject, write
+from lookhere_services.decoding.proposing import Proposer, checked_writing, propose
+from lookhere_services.decoding.rows import Row
+from lookhere_services.decoding.texts import Texts, score_texts
 from lookhere_services.decoding.vocabulary import Vocabulary
 from lookhere_services.hardware import Hardware
-from lookhere_services.model import Features, Identity, Scoring, basic_info
+from lookhere_services.model import (
+    CaptionerItem,
+    Features,
+    Identity,
+    Naming,
+    Writing,
+    basic_info,
+    run_by_kind,
+)
 from lookhere_services.models.blip.adapter import SHIPPED, Adapter, Focus
 from lookhere_services.models.blip.checkpoint import Checkpoint
-from lookhere_services.models.blip.describing import Subject, describe
 from lookhere_services.models.blip.memory import ImageMemory, Memories
-from lookhere_services.models.blip.naming import Namer
+from lookhere_services.models.blip.naming import Namer, NamesToScore
 from lookhere_services.models.blip.stepper import ForcedStepper
 from lookhere_services.models.blip.text import TextStack, WordHead
 from lookhere_services.models.blip.vision import VisionEncoder
@@ -30,16 +38,6 @@ from lookhere_services.models.blip.vision import VisionEncoder
 PROMPT = "a picture of"
 # In BLIP's embedding, synonyms have a higher cosine, and most other things a lower.
 _SAME_WORD = 0.38
-
-
-@dataclass(frozen=True, eq=False)
-class _Texts:
-    """A checked `Scoring`. With a `focus`, the texts are names, which the adapter reads."""
-
-    row: Row[ImageMemory]
-    focus: Focus | None
-    texts: tuple[str, ...]
-    tokens: tuple[Tokens, ...]
 
 
 class BlipCaptioner:
@@ -68,6 +66,7 @@ class BlipCaptioner:
         self._digest = checkpoint.digest
         self.namer: Namer | None = self.new_namer()
         info = basic_info(name, checkpoint.digest, self.grid, hardware, checkpoint.commit)
+        info = replace(info, layers=len(self.stack.layers), heads=self.stack.heads)
         if self.namer.adapter.load(adapter or SHIPPED):
             revision = f"{info.revision}+namer.{self.namer.adapter.digest[:12]}"
             info = replace(info, revision=revision, abilities=("names", "score", "in-order"))
@@ -90,71 +89,44 @@ class BlipCaptioner:
     def nearest_words(self, words: Sequence[str], count: int) -> dict[str, list[str]]:
         return self.vocabulary.nearest(words, count)
 
-    def checker(self, image: Features) -> Callable[[Target | Scoring], Subject | _Texts]:
-        memory = self._memories.of(image)
-        return lambda item: (
-            self._subject(memory, item) if isinstance(item, Target) else self._texts(memory, item)
-        )
+    def checker(self, image: Features) -> Callable[[CaptionerItem], Any]:
+        return partial(self._checked, self._memories.of(image))
 
-    def run(self, batch: Sequence[Subject | _Texts]) -> list[Caption | tuple[TextScore, ...]]:
-        subjects = [each for each in batch if isinstance(each, Subject)]
-        captions = iter(describe(subjects, self._decoder, self.namer))
-        scores = iter(self._scores([each for each in batch if isinstance(each, _Texts)]))
-        return [next(captions) if isinstance(each, Subject) else next(scores) for each in batch]
+    def run(self, batch: Sequence[Any]) -> list[Any]:
+        runners: dict[type, Callable[[list[Any]], Sequence[Any]]] = {
+            Subject: partial(write, self._decoder),
+            Proposer: partial(propose, self._decoder),
+            Texts: partial(score_texts, self._decoder.stepper_for),
+        }
+        if self.namer:
+            runners |= {Focus: self.namer, NamesToScore: self.namer.score}
+        return run_by_kind(batch, runners)
 
-    def _subject(self, image: ImageMemory, target: Target) -> Subject:
-        policy = target.parsed_policy or FORCING_ALONE
-        row = self._row(image, target, policy)
-        # Another kind of map is asked for in order to see what that map does.
-        is_named = policy == NAMED and target.steering.region_map == "object" and bool(row.maps)
-        things = [each for each in target.regions if isinstance(each, Box | Point | Mask)]
-        if target.in_order and not (is_named and things and len(things) == len(target.regions)):
-            raise InvalidInput("in_order", "takes boxes, points and masks, under the named policy")
-        focuses = [
-            Focus.on(thing, image, self.grid, row.allowed)
-            for thing in (things if is_named and (target.thing or target.in_order) else ())
-        ]
-        return Subject(row, target.decoding.candidates, is_named, tuple(focuses))
+    def _checked(self, image: ImageMemory, item: CaptionerItem) -> Any:
+        if isinstance(item, Target):
+            return Subject(self._row(image, item))
+        target = item.target
+        row = self._row(image, target)
+        if isinstance(item, Writing):
+            return checked_writing(item, row, self._decoder)
+        if isinstance(item, Naming):
+            assert target.thing
+            return Focus.on(target.thing, image, self.grid, row.allowed)
+        is_named = target.parsed_policy == NAMED and target.steering.allows_naming
+        if self.namer and item.names and is_named and target.thing:
+            texts = Texts.of(item, row, self.vocabulary.spoken, prompt_has_article=True)
+            return NamesToScore(Focus.on(target.thing, image, self.grid, row.allowed), texts)
+        return Texts.of(item, row, self.vocabulary.spoken)
 
-    def _row(self, image: ImageMemory, target: Target, policy: Policy) -> Row[ImageMemory]:
+    def _row(self, image: ImageMemory, target: Target) -> Row[ImageMemory]:
         frame, thing = (image.size, self.grid), target.thing
+        policy = target.parsed_policy or FORCING_ALONE
         row_of = partial(Row.of, target, policy, image, self._prompt, self.vocabulary, frame)
         is_object = target.steering.region_map == "object" and isinstance(thing, Box | Point)
         if not (thing and is_object) or target.avoid:
             return row_of(image.find_object_on_host)
+        # The map of one box or point is made on the device, so that a GPU need not wait.
         if not (row := row_of()).maps:
             return row
         weights = image.find_object(coverage(thing, *frame))
         return replace(row, maps=(weights / weights.sum(),))
-
-    def _texts(self, image: ImageMemory, scoring: Scoring) -> _Texts:
-        subject = self._subject(image, replace(scoring.target, in_order=False))
-        focus = subject.focuses[0] if scoring.names and subject.focuses else None
-        needs_article = scoring.names and not focus
-        tokens = []
-        for index, text in enumerate(scoring.texts):
-            # Class names are often written as "traffic_light".
-            field, text = f"texts[{index}]", text.replace("_", " ") if scoring.names else text
-            if not self.vocabulary.spoken(field, text):
-                raise InvalidInput(field, "has no visible character")
-            said = with_article(text.strip()) if needs_article else text
-            tokens.append(self.vocabulary.spoken(field, said))
-        row = replace(subject.row, records_attention=False)
-        return _Texts(row, focus, scoring.texts, tuple(tokens))
-
-    def _scores(self, batch: Sequence[_Texts]) -> list[tuple[TextScore, ...]]:
-        # The baseline does not depend on the region, so an image's targets share one.
-        keys = [(each.row.source, each.row.prefix, each.tokens, not each.focus) for each in batch]
-        blind = dict(zip(keys, batch, strict=True))
-        baselines = dict(zip(blind, self._scored(list(blind.values()), blind=True), strict=True))
-        return [
-            tuple(map(TextScore, each.texts, found, baselines[key]))
-            for each, key, found in zip(batch, keys, self._scored(batch), strict=True)
-        ]
-
-    def _scored(self, batch: Sequence[_Texts], blind: bool = False) -> list[list[float]]:
-        names = [(each.focus, each.tokens) for each in batch if each.focus]
-        as_names = iter(self.namer.score(names, blind) if self.namer else ())
-        rows = [(e.row.blinded() if blind else e.row, e.tokens) for e in batch if not e.focus]
-        as_captions = iter(score(self._decoder.stepper_for, rows))
-        return [next(as_names if each.focus else as_captions) for each in batch]

@@ -7,14 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from tokenizers import BertWordPieceTokenizer, Tokenizer
 from torch import Tensor
 
 from lookhere.errors import InvalidInput
 from lookhere_services.hardware import Hardware
 from lookhere_services.models.blip import scales
-from lookhere_services.models.hub import file_digest, locate, read_settings
+from lookhere_services.models.hub import (
+    file_digest,
+    locate,
+    read_settings,
+    tensor_names,
+    warn_if_known,
+)
 from lookhere_services.models.int8 import Int8Linear, NormedInt8Linear
 from lookhere_services.models.layers import AfterNorm, Dense, Linear, Norm
 
@@ -35,12 +41,14 @@ class Checkpoint:
         files = sorted(self.folder.glob("model*.safetensors"))
         if not files:
             raise InvalidInput("model", f"{name} has no model.safetensors; pickles are not read")
-        self._files = {key: path for path in files for key in _tensor_names(path)}
+        self._files = {key: path for path in files for key in tensor_names(path)}
         parts = [json.dumps([self.config, self.preprocessing], sort_keys=True)]
         parts += map(file_digest, files)
         self.digest = hashlib.sha256(" ".join(parts).encode()).hexdigest()
         self.commit = None if is_local else self.folder.name
-        if hardware.prefers_int8 and scales.path_of(self.digest).exists():
+        if not scales.path_of(self.digest).exists():
+            warn_if_known(name, "measured int8 scales and, as a captioner, the naming adapter")
+        elif hardware.prefers_int8:
             hardware = replace(hardware, precision="int8")
         self.hardware = hardware
         self._is_int8 = hardware.precision == "int8"
@@ -99,11 +107,3 @@ class Checkpoint:
 
     def _json(self, filename: str) -> dict[str, Any]:
         return read_settings(self.name, self.folder / filename)
-
-
-def _tensor_names(path: Path) -> list[str]:
-    try:
-        with safe_open(path, "pt") as file:
-            return list(file.keys())
-    except (SafetensorError, OSError) as error:
-        raise InvalidInput("model", f"{path} is damaged ({error}); fetch it again") from error

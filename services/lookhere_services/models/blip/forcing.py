@@ -23,12 +23,13 @@ _LEAST_MASS = 1e-9
 
 
 class Forces(NamedTuple):
-    """What holds for a row throughout. Each is (rows, 1 or maps, 1 or image tokens)."""
+    """What holds for a row throughout. But for `heads`, (rows, 1 or maps, 1 or image tokens)."""
 
     open: Tensor  # 0 on the sinks
     maps: Tensor
     damping: Tensor
     allowed: Tensor | None
+    heads: Tensor | None  # as `head_table` gives them
 
     @classmethod
     def of(
@@ -37,6 +38,7 @@ class Forces(NamedTuple):
         maps: Tensor,
         damping: Sequence[float],
         allowed: Tensor | None = None,
+        heads: Tensor | None = None,
     ) -> "Forces":
         """`images` and `damping` have an entry a row; `maps` is (rows, maps, cells), and `allowed`
         (rows, cells).
@@ -47,12 +49,15 @@ class Forces(NamedTuple):
         maps = torch.where(off_sinks.sum(-1, keepdim=True) > _LEAST_MASS, off_sinks, maps)
         if allowed is not None:
             allowed = F.pad(allowed.to(is_open), (1, 0), value=1)[:, None]
+        if heads is not None:
+            heads = heads.to(is_open.device, non_blocking=True)
         dampings = is_open.new_tensor(damping)[:, None, None]
-        return cls(is_open, maps / maps.sum(-1, keepdim=True), dampings, allowed)
+        return cls(is_open, maps / maps.sum(-1, keepdim=True), dampings, allowed, heads)
 
     def at(self, rows: Tensor) -> "Forces":
         allowed = None if self.allowed is None else self.allowed[rows]
-        return Forces(self.open[rows], self.maps[rows], self.damping[rows], allowed)
+        heads = None if self.heads is None else self.heads[rows]
+        return Forces(self.open[rows], self.maps[rows], self.damping[rows], allowed, heads)
 
 
 class ForcedAttention:
@@ -67,7 +72,7 @@ class ForcedAttention:
         adapter: Adapter | None = None,
     ) -> None:
         self._shared, self._records, self._adapter = shared, records, adapter
-        self._open, self._allowed = forces.open, forces.allowed
+        self._open, self._allowed, self._heads = forces.open, forces.allowed, forces.heads
         self._applied: Tensor | None = None
         cursors, strengths = (e.to(self._open.device, non_blocking=True)[..., None] for e in aim)
         maps = forces.maps.take_along_dim(cursors, dim=1)
@@ -83,7 +88,7 @@ class ForcedAttention:
     def __call__(self, layer: int, queries: Tensor) -> Tensor:
         strengths, maps, kept, forced = (part[:, -queries.shape[1] :] for part in self._forcing)
         scores = self._shared.scores(layer, queries)  # (heads, rows, tokens, image tokens)
-        weights = scores.softmax(-1)
+        weights = unforced = scores.softmax(-1)
         gate = torch.linalg.vecdot(weights, self._open)[..., None]
         if self._allowed is not None:
             # While a row is forced, its own share of the gate also stays off what it avoids.
@@ -93,9 +98,12 @@ class ForcedAttention:
         if self._adapter:
             gain, leaning = self._adapter.lean(layer, maps, scores)
             gate, forced = gate * forced * gain, leaning
-        # In place where no backward pass needs the softmax.
-        applied = weights * kept if weights.requires_grad else weights.mul_(kept)
+        # In place, unless a backward pass or an unforced head still needs the softmax.
+        is_needed = weights.requires_grad or self._heads is not None
+        applied = weights * kept if is_needed else weights.mul_(kept)
         applied = applied.addcmul_(gate, forced)
+        if self._heads is not None:
+            applied = torch.where(self._heads[:, layer].T[..., None, None], applied, unforced)
         if self._records:
             seen = applied.sum(0)
             self._applied = seen if self._applied is None else self._applied + seen

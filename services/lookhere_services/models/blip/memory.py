@@ -1,5 +1,6 @@
 """An image as a text stack reads it, and attention to it that never copies its keys or values."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -66,16 +67,22 @@ class ImageMemory:
 
 
 class Memories:
+    """The hot images. One that may not be stored stays only while its request's `Features` do."""
+
     def __init__(self, stack: TextStack) -> None:
         self._stack = stack
-        self._hot: LRUCache[str, ImageMemory] = LRUCache(_HOT_IMAGES)
+        # Each memory is in a list of its own, which any thread may empty. The cache is not
+        # safe to change from the thread that happens to drop the features.
+        self._hot: LRUCache[object, list[ImageMemory]] = LRUCache(_HOT_IMAGES)
 
     def of(self, features: Features) -> ImageMemory:
-        if not features.key:
-            return ImageMemory(features, self._stack)
-        if features.key not in self._hot:
-            self._hot[features.key] = ImageMemory(features, self._stack)
-        return self._hot[features.key]
+        if held := self._hot.get(features.key or weakref.ref(features)):
+            return held[0]
+        for dropped in [key for key in self._hot if isinstance(key, weakref.ref) and not key()]:
+            del self._hot[dropped]
+        slot = [ImageMemory(features, self._stack)]
+        self._hot[features.key or weakref.ref(features, lambda _: slot.clear())] = slot
+        return slot[0]
 
 
 class SharedAttention:

@@ -2,19 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from lookhere.english import COLOURS, KINDS_OF_PERSON, MATERIALS, is_person, with_article
 from lookhere.policies import Policy
-from lookhere.results import Alternative
+from lookhere.results import Alternative, TextScore
 from lookhere.text import stem
 from lookhere_services.decoding.captions import Decoder
-from lookhere_services.decoding.rows import Aim, Row, Tokens
+from lookhere_services.decoding.rows import STOP_AT_A_REPEAT, Aim, Row, Tokens
 from lookhere_services.decoding.scoring import score
 from lookhere_services.decoding.search import Hypothesis
+from lookhere_services.decoding.texts import Texts, score_texts
+from lookhere_services.english import (
+    COLOURS,
+    KINDS_OF_PERSON,
+    MATERIALS,
+    is_person,
+    with_article,
+)
+from lookhere_services.model import Name
 from lookhere_services.models.blip.adapter import Adapter, Focus
 from lookhere_services.models.blip.forcing import ForcedAttention, Forces
 from lookhere_services.models.blip.memory import ImageMemory, SharedAttention
@@ -34,19 +43,11 @@ _ATTRIBUTE_CHANCE = 0.01
 _KIND_SHARE = 0.75
 
 
-@dataclass(frozen=True)
-class Naming:
-    name: str
-    log_probability: float
-    alternatives: tuple[Alternative, ...]
-    attribute: str  # its colour or material, if one is plain
-    weights: Tensor  # where the adapter looked
-    evidence: Sequence[float]  # that `Adapter.confidence` weighs
-    confidence: float = 0
+class NamesToScore(NamedTuple):
+    """Texts that are names of one thing, which the adapter reads."""
 
-    @property
-    def phrase(self) -> str:
-        return with_article(f"{self.attribute} {self.name}".strip(), self.name)
+    focus: Focus
+    texts: Texts[ImageMemory]
 
 
 class Namer:
@@ -72,7 +73,7 @@ class Namer:
     def tokens(self, text: str) -> Tokens:
         return self._vocabulary.spoken("name", text)
 
-    def __call__(self, focuses: Sequence[Focus]) -> list[Naming]:
+    def __call__(self, focuses: Sequence[Focus]) -> list[Name]:
         if not focuses:
             return []
         rows = self._rows(focuses)
@@ -92,16 +93,18 @@ class Namer:
         chances = self.adapter.confidence(torch.tensor([each.evidence for each in namings]))
         return [replace(n, confidence=c) for n, c in zip(namings, chances.tolist(), strict=True)]
 
-    def score(
-        self, wanted: Sequence[tuple[Focus, Sequence[Tokens]]], blind: bool = False
-    ) -> list[list[float]]:
-        """The log-probability that each name starts with each text; if `blind`, with no picture."""
-        focuses = [focus for focus, _ in wanted]
-        if blind:  # nor does it know the region's size
-            focuses = [replace(each, box=(0.5, 0.5, 0.25, 0.25), kind=0) for each in focuses]
-        rows = self._rows(focuses) if wanted else []
-        rows = [row.blinded() for row in rows] if blind else rows
-        return score(self._stepper, [(r, t) for r, (_, t) in zip(rows, wanted, strict=True)])
+    def score(self, batch: Sequence[NamesToScore]) -> list[tuple[TextScore, ...]]:
+        """The log-probability that each thing's name starts with each text."""
+        rows = self._rows([item.focus for item in batch])
+        # A baseline must not know the region's size, so each image has one of a middling size.
+        neutral = {
+            i.focus.image: replace(i.focus, box=(0.5, 0.5, 0.25, 0.25), kind=0) for i in batch
+        }
+        baselines = dict(zip(neutral, self._rows(list(neutral.values())), strict=True))
+        wanted = [
+            Texts(row, i.texts.texts, i.texts.tokens) for row, i in zip(rows, batch, strict=True)
+        ]
+        return score_texts(self._stepper, wanted, [baselines[item.focus.image] for item in batch])
 
     def teach(self, focuses: Sequence[Focus], names: Tensor) -> Tensor:
         """The states that predict each token of `names` (focuses, tokens), and what follows."""
@@ -129,7 +132,7 @@ class Namer:
                 branching=_LEAST_BRANCH,
                 first=self._first,
                 later=self._later,
-                doubt=(-math.inf, -math.inf),
+                stop=STOP_AT_A_REPEAT,
             )
             for focus, weights in zip(focuses, maps, strict=True)
         ]
@@ -155,7 +158,7 @@ class Namer:
 
     def _naming(
         self, row: Row[Focus], found: Sequence[Hypothesis], phrases: dict[str, float]
-    ) -> Naming:
+    ) -> Name:
         """`phrases` are the frozen model's chances of the name after each attribute, or none."""
         best, *others = (
             Alternative(self._vocabulary.text(each.said), min(math.exp(each.score), 1))
@@ -178,13 +181,11 @@ class Namer:
             float(is_person(best.text)),
         )
         log_probability, weights = math.log(best.confidence), torch.as_tensor(row.maps[0])
-        if best.text == "person":
-            name = _leader(phrases, KINDS_OF_PERSON, _KIND_SHARE) or best.text
-            others = [each for each in others if each.text != name]
-            return Naming(name, log_probability, tuple(others), "", weights, evidence)
-        return Naming(
-            best.text, log_probability, tuple(others), _attribute(phrases), weights, evidence
-        )
+        name, attribute = best.text, _attribute(phrases)
+        if name == "person":
+            name = _leader(phrases, KINDS_OF_PERSON, _KIND_SHARE) or name
+        alternatives = tuple(other for other in others if other.text != name)
+        return Name(name, 0, alternatives, attribute, log_probability, weights, evidence)
 
 
 def _phrases(name: str) -> dict[str, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from lookhere.stored_files import write_atomically
+from lookhere.stored.files import write_atomically
 from lookhere_services.models.int8 import Spread
 
 FORMAT_VERSION = 1

@@ -10,8 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lookhere.errors import LimitExceeded
 from lookhere_services.decoding.greedy import Fixed, bucket
-from lookhere_services.decoding.rows import Aim, Row, Step, allowed_table, map_table
+from lookhere_services.decoding.rows import Aim, Row, Step, allowed_table, head_table, map_table
 from lookhere_services.models.blip.adapter import Adapter
 from lookhere_services.models.blip.forcing import ForcedAttention, Forces
 from lookhere_services.models.blip.memory import ImageMemory, SharedAttention, StackedAttention
@@ -32,13 +33,22 @@ class ForcedStepper:
         adapter: Adapter | None = None,
         offsets: Tensor | None = None,
     ) -> None:
+        for row in rows:  # the last token is never read
+            length = len(row.prompt) + len(row.prefix) + row.max_tokens - 1
+            if length > len(stack.positions):
+                raise LimitExceeded(
+                    "decoding.max_tokens",
+                    f"with its opening, the text could take {length} tokens, and the model reads "
+                    f"at most {len(stack.positions)}; give fewer regions or a shorter length",
+                )
         self.runner = stack.runner
         self._model = _Model(stack, head, adapter, any(row.records_attention for row in rows))
         self._offsets, self._device = offsets, stack.words.device
         self._images = [row.source for row in rows]
         cells = len(rows[0].source.values) - 1
         maps, damping = map_table(rows, cells), [row.damping for row in rows]
-        self._forces = Forces.of(self._images, maps, damping, allowed_table(rows, cells))
+        heads = head_table(rows, len(stack.layers), stack.heads)
+        self._forces = Forces.of(self._images, maps, damping, allowed_table(rows, cells), heads)
         self._cache = stack.new_cache(len(rows))
 
     def prefill(self, tokens: Tensor, aim: Aim) -> Step:

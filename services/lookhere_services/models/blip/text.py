@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from lookhere_services.decoding.runners import runner_for
+from lookhere_services.model import pause
 from lookhere_services.models.blip.checkpoint import Checkpoint
 from lookhere_services.models.layers import Dense
 
@@ -106,11 +107,13 @@ class TextStack:
 
         Each is (2, ..., heads, tokens, head width).
         """
-        split = (
-            layer.key_value(source).unflatten(-1, (2, self.heads, -1)) for layer in self.layers
-        )
-        pairs = (pair.movedim(-3, 0).transpose(-2, -3) for pair in split)
-        return [pair.new_empty(pair.shape, dtype=dtype).copy_(pair) for pair in pairs]
+        projected = []
+        for layer in self.layers:
+            pause()
+            pair = layer.key_value(source).unflatten(-1, (2, self.heads, -1))
+            pair = pair.movedim(-3, 0).transpose(-2, -3)
+            projected.append(pair.new_empty(pair.shape, dtype=dtype).copy_(pair))
+        return projected
 
     def new_cache(self, rows: int) -> SelfAttentionCache:
         shape = (0, rows, 2, self.heads, self.words.shape[1] // self.heads)
@@ -122,6 +125,7 @@ class TextStack:
         """Read padded (rows, tokens) in both directions; `is_word` is false on the padding."""
         x = self.norm(self.words[tokens] + self.positions[: tokens.shape[1]])
         for index, layer in enumerate(self.layers):
+            pause()
             queries, keys, values = self._split(layer, x).unbind(1)
             context = F.scaled_dot_product_attention(queries, keys, values, is_word[:, None, None])
             x = self._finish(index, x, context, cross)
@@ -162,6 +166,8 @@ class TextStack:
             visible = ((earliest <= places) & (places <= new[:, None]))[:, None]
         x = self._embedded(tokens, positions, offsets)
         for index, layer in enumerate(self.layers):
+            if tokens.numel() > _TYPICAL_ROWS:  # a smaller reading is over soon enough
+                pause()
             qkv = self._split(layer, x)
             keys, values = cache.extend(index, qkv[:, 1:]).unbind(1)
             if index == len(self.layers) - 1 and not watched:  # only the last state is needed
@@ -181,7 +187,9 @@ class TextStack:
         """`decode` for one token a row, with the same shapes at every `place` (1,) in the cache."""
         places = torch.arange(store.shape[4], device=store.device)
         visible = ((padding <= places) & (places <= place))[:, None, None]
-        x = self._embedded(tokens, self.positions[place - padding], None)
+        # A row that has ended is still read while others go on, perhaps past the last position.
+        positions = self.positions[(place - padding).clamp(max=len(self.positions) - 1)]
+        x = self._embedded(tokens, positions, None)
         for index, layer in enumerate(self.layers):
             qkv = self._split(layer, x).to(store.dtype)
             keys, values = store[index].index_copy_(3, place, qkv[:, 1:]).unbind(1)

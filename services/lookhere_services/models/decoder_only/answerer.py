@@ -14,11 +14,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lookhere.options import Decoding, Steering
 from lookhere.policies import Policy
 from lookhere.queries import Query
 from lookhere.regions import AttentionMap
 from lookhere.results import LEVELS, Alternative, Answer
-from lookhere.targets import Decoding, Steering, Target
+from lookhere.targets import Target
 from lookhere_services.decoding.rows import Row, Tokens
 from lookhere_services.decoding.search import Hypothesis, decode
 from lookhere_services.hardware import Hardware
@@ -45,7 +46,7 @@ class DecoderOnlyAnswerer:
     def __init__(self, name: str, hardware: Hardware) -> None:
         self.encoder = network = Network.shared(name, hardware)
         self._words = network.chat.vocabulary
-        info = replace(network.info, levels=LEVELS, abilities=("regions",))
+        info = replace(network.info, levels=LEVELS, abilities=("regions", "premises"))
         self.identity = Identity.of(info, network.digest, hardware)
 
     def checker(self, image: Features) -> Callable[[Query], _Asked]:

@@ -9,7 +9,16 @@ from torch import Tensor
 
 from lookhere.policies import Policy, blend
 from lookhere.targets import Target
-from lookhere_services.decoding.rows import PAD, Aim, Row, Step, Tokens, allowed_table, map_table
+from lookhere_services.decoding.rows import (
+    PAD,
+    Aim,
+    Row,
+    Step,
+    Tokens,
+    allowed_table,
+    head_table,
+    map_table,
+)
 from lookhere_services.model import Features
 from lookhere_services.models.decoder_only.attention import SharedPrefix
 from lookhere_services.models.decoder_only.heads import HeadFit
@@ -41,6 +50,8 @@ class ForcedStepper:
         self._damping = self._maps.new_tensor([row.damping for row in rows])
         allowed = allowed_table(rows, cells)
         self._allowed = None if allowed is None else allowed.to(device)
+        heads = head_table(rows, network.layers, network.heads)
+        self._heads = None if heads is None else heads.to(device)
         self._seen: list[Tensor] = []
 
     def prefill(self, tokens: Tensor, aim: Aim) -> Step:
@@ -69,7 +80,8 @@ class ForcedStepper:
             on_image = weights[..., cells]
             if forces:
                 aimed = self._fit.maps(layer, maps, on_image) if self._fit else maps
-                on_image = gain * self._forced(on_image, aimed, strengths)
+                forced = gain * self._forced(on_image, aimed, strengths)
+                on_image = self._in_chosen_heads(layer, forced, on_image)
             if self._records or self._tallies:
                 seen.append(on_image.sum((0, 2)))
             return weights.slice_scatter(on_image, -1, cells.start, cells.stop)
@@ -86,6 +98,8 @@ class ForcedStepper:
         self._maps, self._damping = self._maps[index], self._damping[index]
         if self._allowed is not None:
             self._allowed = self._allowed[index]
+        if self._heads is not None:
+            self._heads = self._heads[index]
 
     def _forced(self, own: Tensor, maps: Tensor, strengths: Tensor) -> Tensor:
         share = own.sum(-1, keepdim=True)
@@ -94,6 +108,13 @@ class ForcedStepper:
             allowed = torch.where(strengths > 0, self._allowed[:, None, None], 1)
             own = share * F.normalize(own * allowed, p=1, dim=-1, eps=1e-30)
         return blend(own, share * maps, strengths)
+
+    def _in_chosen_heads(self, layer: int, forced: Tensor, own: Tensor) -> Tensor:
+        """Both are (key heads, rows, heads of each, tokens, cells)."""
+        if self._heads is None:
+            return forced
+        chosen = self._heads[:, layer].unflatten(1, (len(own), -1)).transpose(0, 1)
+        return torch.where(chosen[..., None, None], forced, own)
 
 
 class NamingStepper(ForcedStepper):
@@ -145,4 +166,4 @@ def _opening(row: Row[Any]) -> tuple[object, ...]:
     """Rows that agree in this are in the same state once their prompts are read."""
     alike = Row(row.source, row.prompt, row.prefix, maps=row.maps, turns=row.turns)
     allowed = None if row.allowed is None else row.allowed.tobytes()
-    return alike.identity, allowed, row.damping, row.policy.strength(1)
+    return alike.identity, allowed, row.damping, row.layers, row.heads, row.policy.strength(1)

@@ -13,9 +13,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from lookhere.stored_files import write_atomically
+from lookhere.stored.files import write_atomically
 from lookhere_services.decoding.rows import Tokens
 from lookhere_services.models.decoder_only.network import Network
+from lookhere_services.models.hub import warn_if_known
 
 FORMAT_VERSION = 1
 FOLDER = Path(__file__).with_name("fits")
@@ -31,6 +32,7 @@ class HeadFit:
     @classmethod
     def stored(cls, network: Network, prompt: Tokens) -> "HeadFit | None":
         if not (path := _path_of(network)).exists():
+            warn_if_known(network.info.name, "the fitted heads that help it to name one thing")
             return None
         values = safetensors.torch.load(path.read_bytes())["values"]
         return cls(prompt, values.to(network.hardware.device))

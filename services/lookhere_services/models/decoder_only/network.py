@@ -134,7 +134,8 @@ class _FastLinear(nn.Module):
 
 def _speed_up(root: nn.Module, kind: type[Linear | Int8Linear], rows: int) -> None:
     for name, child in list(root.named_children()):
-        if isinstance(child, nn.Linear):
+        # Not its subclasses: `nn.MultiheadAttention` reads the weights of its own directly.
+        if type(child) is nn.Linear:
             setattr(root, name, _FastLinear(child, kind, rows))
         else:
             _speed_up(child, kind, rows)

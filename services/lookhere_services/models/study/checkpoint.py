@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from lookhere.errors import InvalidInput
-from lookhere.stored_files import read_versioned, write_atomically
+from lookhere.stored.files import read_versioned, write_atomically
 from lookhere_services.models.study.encoder import EncoderSpec
 
 FORMAT_VERSION = 1

@@ -80,7 +80,10 @@ class HieCoAtt(nn.Module):
         windows = zip(self.grams, ((0, 0), (0, 1), (1, 1)), strict=True)
         grams = torch.stack([gram(F.pad(words.mT, padding)) for gram, padding in windows])
         phrases = self.dropout(grams.amax(0).mT.tanh()) * is_word
-        sentence = self.dropout(self.lstm(phrases)[0]) * is_word
+        # cuDNN's autocast would run it in fp16 even when asked for bf16, and gradients underflow.
+        with torch.autocast(phrases.device.type, enabled=False):
+            states, _ = self.lstm(phrases.to(self.lstm.weight_ih_l0.dtype))
+        sentence = self.dropout(states) * is_word
         joined: list[Tensor] = []
         on_image, on_words = [], []
         for level, join, read in zip(

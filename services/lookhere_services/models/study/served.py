@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -16,14 +16,25 @@ from lookhere.errors import InvalidInput
 from lookhere.policies import FORCING_ALONE, FORCING_KINDS
 from lookhere.queries import Query
 from lookhere.regions import AttentionMap
-from lookhere.results import LEVELS, Alternative, Answer, Caption
+from lookhere.results import LEVELS, Alternative, Answer
 from lookhere.targets import Target
 from lookhere.text import caption_words
-from lookhere_services.decoding.captions import Decoder, best_of
+from lookhere_services.decoding.captions import Decoder
+from lookhere_services.decoding.opening import Subject, write
+from lookhere_services.decoding.proposing import Proposer, checked_writing, propose
 from lookhere_services.decoding.rows import Aim, Row, Step, allowed_table, map_table
 from lookhere_services.decoding.vocabulary import Vocabulary
 from lookhere_services.hardware import Hardware
-from lookhere_services.model import Features, Identity, basic_info
+from lookhere_services.legibility import check_english
+from lookhere_services.model import (
+    CaptionerItem,
+    Features,
+    Identity,
+    Writing,
+    basic_info,
+    pause,
+    run_by_kind,
+)
 from lookhere_services.models.study.checkpoint import ANSWERER, CAPTIONER, StudyCheckpoint, unpacked
 from lookhere_services.models.study.encoder import ImageEncoder
 from lookhere_services.models.study.hiecoatt import HieCoAtt, question_ids, question_words
@@ -39,6 +50,7 @@ from lookhere_services.models.study.show_attend_tell import (
 Network = TypeVar("Network", bound=nn.Module)
 
 _SAME_WORD = 0.38
+_QUESTIONS_AT_ONCE = 32  # between two pauses
 
 
 class _Loaded(Generic[Network]):
@@ -84,17 +96,22 @@ class ShowAttendTellCaptioner:
     def nearest_words(self, words: Sequence[str], count: int) -> dict[str, list[str]]:
         return self._words.nearest(words, count)
 
-    def checker(self, image: Features) -> Callable[[Target], tuple[Row[Tensor], int]]:
-        def check(target: Target) -> tuple[Row[Tensor], int]:
+    def checker(self, image: Features) -> Callable[[CaptionerItem], Any]:
+        def check(item: CaptionerItem) -> Subject[Tensor] | Proposer[Tensor]:
+            target = item if isinstance(item, Target) else item.target
             policy, frame = target.parsed_policy or FORCING_ALONE, (image.size, self._decoder.grid)
             row = Row.of(target, policy, image.values, (START,), self._words, frame)
-            return row, target.decoding.candidates
+            if isinstance(item, Writing) and item.names:
+                return checked_writing(item, row, self._decoder)
+            return Subject(row)
 
         return check
 
-    def run(self, batch: Sequence[tuple[Row[Tensor], int]]) -> list[Caption]:
-        found = self._decoder.captions([row for row, _ in batch])
-        return [best_of(ranked, count) for ranked, (_, count) in zip(found, batch, strict=True)]
+    def run(self, batch: Sequence[Any]) -> list[Any]:
+        decoder = self._decoder
+        return run_by_kind(
+            batch, {Subject: partial(write, decoder), Proposer: partial(propose, decoder)}
+        )
 
 
 class ShowAttendTellStepper:
@@ -114,6 +131,7 @@ class ShowAttendTellStepper:
     def prefill(self, tokens: Tensor, aim: Aim) -> Step:
         seen = []
         for at in range(tokens.shape[1]):
+            pause()
             before, is_word = self._state, tokens[:, at, None].to(self._maps.device) >= 0
             step = self.step(tokens[:, at, None].clamp(min=0), Aim(*(a[:, at, None] for a in aim)))
             pairs = zip(self._state, before, strict=True)
@@ -155,6 +173,8 @@ class HieCoAttAnswerer:
 
     def checker(self, image: Features) -> Callable[[Query], tuple[Tensor, Query, list[str]]]:
         def check(query: Query) -> tuple[Tensor, Query, list[str]]:
+            if query.checked:
+                check_english(query.text, self._ids.__contains__)
             if not (words := question_words(query.text)):
                 raise InvalidInput("text", "the question is empty: it has no word")
             return image.values, query, words
@@ -162,6 +182,13 @@ class HieCoAttAnswerer:
         return check
 
     def run(self, batch: Sequence[tuple[Tensor, Query, list[str]]]) -> list[Answer]:
+        answers = []
+        for start in range(0, len(batch), _QUESTIONS_AT_ONCE):
+            pause()
+            answers += self._answer(batch[start : start + _QUESTIONS_AT_ONCE])
+        return answers
+
+    def _answer(self, batch: Sequence[tuple[Tensor, Query, list[str]]]) -> list[Answer]:
         features, queries, questions = zip(*batch, strict=True)
         ids = question_ids(questions, self._ids).to(self._device)
         prediction = self._network(torch.stack(features).to(self._device).float(), ids)

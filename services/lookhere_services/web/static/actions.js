@@ -2,7 +2,10 @@
 
 import { setToken } from "./api.js";
 import { file, outcome, retryAll, stopAll } from "./jobs.js";
+import { abandon, onOpened } from "./photos.js";
 import {
+  MOST_MATCHES,
+  SURE,
   can,
   captionJob,
   describeJob,
@@ -11,47 +14,17 @@ import {
   pendingJobs,
   picture,
   readRegion,
+  searchJob,
   unlisted,
 } from "./results.js";
 import { areaOf, covers, painted } from "./shapes.js";
-import { AT_REST, BLANK, announce, commit, regionWith, state, update } from "./state.js";
+import { AT_REST, announce, commit, regionWith, state, update } from "./state.js";
 import { counted, sentence, spokenResult } from "./words.js";
 
 const MOST_SPOKEN = 3;
 const isBrush = (tool) => tool === "paint" || tool === "erase";
 const changed = (list, id, changes) =>
   list.map((each) => (each.id === id ? { ...each, ...changes } : each));
-
-// `source` is { name, file }, or { name, url } for a sample. The sheet turns at once, so that
-// whatever is asked while the photo loads is asked of this photo.
-export function openPhoto(source) {
-  const before = state.sheet.photo;
-  const wasBusy = before && pendingJobs().some((each) => each.owner === before);
-  const notice = wasBusy ? `Work on “${before.name}” is paused. Undo goes back to it.` : "";
-  const photo = { ...source, outcomes: new Map() };
-  const view = { ...AT_REST, region: null, question: null, cursor: null, tool: "point", about: "" };
-  commit(`opening “${photo.name}”`, { ...BLANK, photo }, { ...view, notice });
-  if (!before) update({ focus: `tab-${state.tab}` });
-}
-
-export function openFiles([first, ...others]) {
-  if (!first) return;
-  openPhoto({ name: first.name, file: first });
-  if (others.length) update({ notice: `One photo at a time: this is “${first.name}”.` });
-}
-
-export function showSamples() {
-  if (state.sheet.photo)
-    commit(`closing “${state.sheet.photo.name}”`, BLANK, { ...AT_REST, focus: "welcome" });
-}
-
-// Back to the sheet before, as if the photo had never been chosen.
-function abandon(photo, problem) {
-  const past = state.past.filter((step) => step.sheet.photo !== photo);
-  const typed = state.typed || (state.sheet.questions.at(-1)?.text ?? "");
-  const sheet = past.pop()?.sheet ?? BLANK;
-  update({ past, sheet, future: [], typed, problem, notice: "" });
-}
 
 export function selectRegion(id) {
   const tab = id && state.tab === "questions" ? "regions" : state.tab;
@@ -74,7 +47,7 @@ export function placeShape(drawn, id = state.editing?.id) {
   const outlined = Boolean(drawn.point) && state.settings.outline && can("segment");
   const { regions, count } = state.sheet;
   if (regionWith(id)) {
-    const reshaped = changed(regions, id, { drawn, outlined });
+    const reshaped = changed(regions, id, { drawn, outlined, match: undefined });
     commit(`reshaping region ${regionWith(id).number}`, { regions: reshaped });
   } else {
     const number = count + 1;
@@ -114,9 +87,11 @@ export function outline({ id, number }) {
   update({ focus: `${id}-select` });
 }
 
-// The model's own name, or none, goes back to the model's caption.
+// No name, or the one that the model is sure of, goes back to the model's caption.
 export function rename({ id, number, jobs: [, naming] }, typed) {
-  const name = typed.trim() === outcome(naming).value?.name ? undefined : typed.trim() || undefined;
+  const named = outcome(naming).value;
+  const isModels = typed.trim() === named?.name && named.name_confidence >= SURE;
+  const name = isModels ? undefined : typed.trim() || undefined;
   if (name !== regionWith(id).name) {
     commit(`renaming region ${number}`, { regions: changed(state.sheet.regions, id, { name }) });
   }
@@ -141,7 +116,7 @@ export function removeRegion(id) {
 export function clearRegions() {
   const notice = `Removed ${counted(state.sheet.regions.length, "region")}.`;
   const view = { ...AT_REST, region: null, about: "", notice, focus: "tab-regions" };
-  commit("removing all regions", { regions: [], story: [], count: 0 }, view);
+  commit("removing all regions", { regions: [], story: [] }, view);
 }
 
 export function toggleInStory(id) {
@@ -182,6 +157,41 @@ function addFound(describing) {
   if (!state.editing && !state.renaming && state.tab === "regions") update({ region: null });
 }
 
+export function search() {
+  const texts = [...new Set(state.sought.split(",").map((text) => text.trim()))].filter(Boolean);
+  if (!texts.length) return update({ problem: "Type what to find first." });
+  const searching = searchJob(texts);
+  if (outcome(searching).value) return addMatches(searching);
+  searching.owner.outcomes.delete(searching.key);
+  update({ searching, problem: "", notice: "" });
+}
+
+// The model names each box by itself, so that a wrong match is plain to see.
+function addMatches(searching) {
+  const { regions, count } = state.sheet;
+  const matches = outcome(searching).value.regions;
+  const sought = `“${searching.item.texts.join(", ")}”`;
+  const isListed = ({ query, score }) =>
+    regions.some(({ match }) => match?.query === query && match.score === score);
+  const added = matches
+    .filter((each) => !isListed(each))
+    .map(({ query, box, score }, index) => {
+      const number = count + index + 1;
+      return { id: `region-${number}`, number, drawn: { box }, match: { query, score } };
+    });
+  if (!added.length) {
+    const notice = `Found nothing ${matches.length ? "new " : ""}for ${sought}.`;
+    return update({ searching: null, notice });
+  }
+  const cut = matches.length === MOST_MATCHES ? " There may be more." : "";
+  const notice = `Found ${counted(added.length, "thing")} for ${sought}.${cut}`;
+  const sheet = { regions: [...regions, ...added], count: count + added.length };
+  commit("searching", sheet, { searching: null, notice, problem: state.problem });
+  if (!state.editing && !state.renaming && state.tab === "regions") {
+    update({ region: null, following: added[0].id });
+  }
+}
+
 export function ask() {
   const text = state.typed.trim();
   const limit = info()?.vqa?.limits.max_text_characters ?? Infinity;
@@ -189,8 +199,9 @@ export function ask() {
   if ([...text].length > limit) {
     return update({ problem: `That question is too long. Keep it to ${limit} characters.` });
   }
+  // The question keeps the shape that it was asked about, whatever becomes of the region.
   const region = regionWith(state.about);
-  const about = region && { number: region.number, shape: readRegion(region).shape };
+  const about = region && { id: region.id, number: region.number, shape: readRegion(region).shape };
   const { questions } = state.sheet;
   const number = (questions.at(-1)?.number ?? 0) + 1;
   const question = { id: `question-${number}`, number, text, about, level: "question" };
@@ -252,13 +263,15 @@ export function onSettled(jobs) {
   if (failure?.error.reason === "UNAUTHENTICATED") {
     if (!state.locked) update({ locked: true, focus: "token" });
   } else if (first.route === "preview") {
-    if (failure?.error.reason === "STOPPED") abandon(first.owner, "");
-    else if (failure) abandon(first.owner, sentence(failure));
-    else announce(`Opened ${first.owner.name}.`);
+    if (failure) return abandon(failure.error.reason === "STOPPED" ? "" : sentence(failure));
+    onOpened(first.owner);
+    announce(`Opened ${first.owner.name}.`);
   } else if (failure) {
     if (first.owner !== state.server && first.doing) announce(sentence(failure));
   } else if (first.route === "describe") {
     addFound(first);
+  } else if (first.route === "find") {
+    addMatches(first);
   } else if (first.label) {
     const each = jobs.map((one) => spokenResult(one, outcome(one).value));
     announce(each.length > MOST_SPOKEN ? `${each.length} captions are ready.` : each.join(" "));

@@ -8,6 +8,8 @@ export class Failure extends Error {
   }
 }
 
+const THUMBNAIL_SIDE = 128;
+const FILES = ["samples", "settings"];
 const LISTS = { caption: "targets", answer: "questions", segment: "regions" };
 const imageKeys = new WeakMap(); // for each photo, by route: every service has its own cache
 
@@ -19,13 +21,16 @@ export const hasToken = () => Boolean(storedToken());
 // One request for all the items. Gives { value } or { error } for each.
 export async function send(route, photo, items, signal) {
   if (route === "info") return [{ value: await call("v1/info", null, signal) }];
-  if (route === "samples") return [{ value: await call("samples.json", null, signal) }];
+  if (FILES.includes(route)) return [{ value: await call(`${route}.json`, null, signal) }];
   if (route === "preview") return [{ value: await preview(photo, items[0], signal) }];
-  if (route === "describe") return [{ value: await withImage(route, photo, items[0], signal) }];
+  if (["describe", "find", "ask"].includes(route)) {
+    return [{ value: await withImage(route, photo, items[0], signal) }];
+  }
   if (route === "warm") return [{ value: await withImage("segment", photo, {}, signal) }];
   // A zoom window is cut from the file, which a key cannot stand in for.
   const needsFile = items.some((item) => item.zoom);
-  const reply = await withImage(route, photo, { [LISTS[route]]: items }, signal, !needsFile);
+  const body = { [LISTS[route]]: items, return_attention: route === "answer" || undefined };
+  const reply = await withImage(route, photo, body, signal, !needsFile);
   return reply.results.map((result) =>
     result.error ? { error: new Failure(result.error) } : { value: result[route] ?? result },
   );
@@ -39,7 +44,26 @@ async function preview(photo, { limit }, signal) {
     throw new Failure({ reason: "LIMIT_EXCEEDED", field: "image", message });
   }
   const reply = await call("v1/preview", { data: await base64(photo.file) }, signal);
-  return { url: `data:image/jpeg;base64,${reply.jpeg}`, width: reply.width, height: reply.height };
+  const { jpeg, width, height } = reply;
+  return { url: `data:image/jpeg;base64,${jpeg}`, thumbnail: await shrunk(jpeg), width, height };
+}
+
+export async function fullSizeUrl(photo) {
+  const { jpeg } = await call("v1/preview", { data: await base64(photo.file), full_size: true });
+  return `data:image/jpeg;base64,${jpeg}`;
+}
+
+// The middle square of a picture, as a URL.
+async function shrunk(jpeg) {
+  const bytes = Uint8Array.from(atob(jpeg), (character) => character.charCodeAt(0));
+  const image = await createImageBitmap(new Blob([bytes]));
+  const scale = THUMBNAIL_SIDE / Math.min(image.width, image.height);
+  const [width, height] = [image.width * scale, image.height * scale];
+  const canvas = document.createElement("canvas");
+  canvas.width = canvas.height = THUMBNAIL_SIDE;
+  const context = Object.assign(canvas.getContext("2d"), { imageSmoothingQuality: "high" });
+  context.drawImage(image, (canvas.width - width) / 2, (canvas.height - height) / 2, width, height);
+  return canvas.toDataURL("image/jpeg");
 }
 
 async function sampleFile(url, signal) {
@@ -53,7 +77,7 @@ async function withImage(route, photo, body, signal, mayUseKey = false) {
   const image = key ? { key } : { data: await base64(photo.file) };
   try {
     const reply = await call(`v1/${route}`, { ...body, image }, signal);
-    imageKeys.set(photo, { ...imageKeys.get(photo), [route]: reply.receipt.image_key });
+    imageKeys.set(photo, { ...imageKeys.get(photo), [route]: reply.receipt?.image_key });
     return reply;
   } catch (error) {
     if (key && error.reason === "IMAGE_NOT_CACHED") return withImage(route, photo, body, signal);

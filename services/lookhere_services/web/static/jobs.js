@@ -6,19 +6,28 @@ import { state, update } from "./state.js";
 
 const BATCH = 32;
 const running = new Set(); // of { jobs, controller, started }
-const serials = new WeakMap();
-let lastSerial = 0;
+const digests = new WeakMap();
 
 // `owner` is the photo or the server. `doing` is shown meanwhile, and `label` is said with the result.
 export function job(owner, route, item, doing, label) {
   return { owner, route, item, doing, label, key: route + JSON.stringify(item, shortened) };
 }
 
-// Masks and maps are long and never change, so a number stands for each in a key.
+// Masks and maps are long and never change, so a digest stands for each in a key.
+// Keys are stored with their results: a change to their form needs a new version in storage.js.
 function shortened(_, value) {
   if (!value?.runs && !value?.weights) return value;
-  if (!serials.has(value)) serials.set(value, ++lastSerial);
-  return serials.get(value);
+  if (!digests.has(value)) digests.set(value, fnv1a(JSON.stringify(value)));
+  return digests.get(value);
+}
+
+// The browser's own digests are asynchronous, and missing on a page served over plain HTTP.
+function fnv1a(text) {
+  let hash = 0xcbf29ce484222325n;
+  for (const byte of new TextEncoder().encode(text)) {
+    hash = BigInt.asUintN(64, (hash ^ BigInt(byte)) * 0x100000001b3n);
+  }
+  return hash.toString(36);
 }
 
 // { value }, { error }, or neither while the job waits or runs.

@@ -1,8 +1,9 @@
-// After each change of state: start the jobs that it calls for, and draw it.
+// After each change of state: start the jobs that it calls for, draw it, and keep it.
 
-import { finishEditing, onSettled, openFiles, selectRegion } from "./actions.js";
+import { finishEditing, onSettled, selectRegion } from "./actions.js";
 import { patch } from "./dom.js";
 import { run, tick } from "./jobs.js";
+import { keep, openFiles, resume } from "./photos.js";
 import { wantedJobs } from "./results.js";
 import { onChange, redo, state, undo, update } from "./state.js";
 import { app } from "./views/app.js";
@@ -32,8 +33,10 @@ onChange(() => {
   document.getElementById(state.focus)?.focus({ preventScroll: true });
   state.focus = null;
   follow();
+  keep();
 });
 
+resume();
 setInterval(tick, 1000);
 addEventListener("resize", () => update());
 for (const type of ["wheel", "touchmove"]) {

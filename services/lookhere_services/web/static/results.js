@@ -1,18 +1,20 @@
 // What the state asks of the models, and what has come back. Nothing here changes the state.
 
 import { isSettled, job, outcome } from "./jobs.js";
-import { STRENGTHS, spelled, withArticle } from "./words.js";
+import { STRENGTHS, spelled } from "./words.js";
 import { boundsOf, overlap } from "./shapes.js";
 import { questionWith, regionWith, state } from "./state.js";
 
-const SURE = 0.6; // as on the command line
+export const SURE = 0.6; // as on the command line
 const SMALL = 0.25; // of the photo's longer side: what the captioner zooms on
 const SAME_THING = 0.85; // the overlap of two outlines' boxes
 const USUAL_LIMIT = 64 * 2 ** 20;
 const LEAST_SHOWN = 0.01;
+export const MOST_MATCHES = 12; // of one search. Each is then captioned
 
 export const infoJob = () => job(state.server, "info", {}, "Connecting");
 export const samplesJob = () => job(state.server, "samples", {});
+export const settingsJob = () => job(state.server, "settings", {});
 export const info = () => outcome(infoJob()).value;
 export const can = (ability, model = "captioner") =>
   Boolean(info()?.[model]?.abilities.includes(ability));
@@ -22,13 +24,13 @@ export function previewJob(photo = state.sheet.photo) {
   return photo && { ...job(photo, "preview", { limit }, `Opening ${photo.name}`), key: "preview" };
 }
 
-// { url, width, height } once the photo has opened. The size is the original's.
+// { url, thumbnail, width, height } once the photo has opened. The size is the original's.
 export const picture = () => outcome(previewJob()).value;
 const isReady = () => picture() && isSettled(infoJob());
 
 export function policies() {
   const { policies: kinds = [], default_policy: usual = "" } = info()?.captioner ?? {};
-  const [, usualKind, usualAmount] = usual.match(/^(.*?)(?:-([\d.]+))?$/);
+  const [, usualKind, usualAmount] = usual.match(/^(.*?)(?:-([\d.,]+))?$/);
   const listed = kinds.map((kind) => {
     const isUsual = kind === usualKind;
     const amount =
@@ -44,13 +46,15 @@ export function policies() {
 export const policyInUse = () => policies().find((each) => each.inUse)?.sent;
 
 function target(shapes, { policy, name, settings = state.settings }) {
-  const prefix = name && withArticle(name);
   const instruction = (can("instruct") && settings.instruction) || undefined;
   return {
     regions: shapes,
-    policy,
-    decoding: (prefix || instruction) && { prefix, instruction },
+    name,
+    // With a name and no policy, the service would not use the model's default.
+    policy: policy ?? (name && info()?.captioner?.default_policy),
+    decoding: instruction && { instruction },
     zoom: (can("zoom") && settings.zoom && shapes.length === 1 && isSmall(shapes[0])) || undefined,
+    ground: (can("ground") && settings.ground) || undefined,
     return_attention: true,
   };
 }
@@ -71,9 +75,13 @@ export const overallJob = () => captionJob([], "The whole photo");
 
 export function describeJob() {
   const { settings, sheet } = state;
-  const like = { ...target([], {}), zoom: can("zoom") && settings.zoom };
+  // The finder's things are named before they are captioned, so a zoom would only cost time.
+  const like = { ...target([], {}), zoom: can("zoom") && settings.zoom && !can("find") };
   return { ...job(sheet.photo, "describe", { like }, "Finding everything in the photo"), settings };
 }
+
+export const searchJob = (texts) =>
+  job(state.sheet.photo, "find", { texts, max_regions: MOST_MATCHES }, "Searching the photo");
 
 // What describing found that is not in the list; undefined until it has found anything.
 export function unlisted(describing) {
@@ -140,25 +148,28 @@ export function readRegion(region) {
   };
 }
 
+// `answer` is the reply of /v1/ask, and `shape` the chosen one of the answerer's maps.
 export function readQuestion(question) {
-  const item = { text: question.text, regions: question.about && [question.about.shape] };
-  const answering = isReady()
-    ? job(state.sheet.photo, "answer", item, "Answering", "Answer")
+  const { photo } = state.sheet;
+  const regions = question.about && [question.about.shape];
+  const asking = isReady()
+    ? job(photo, "ask", { question: question.text, regions }, "Answering", "Answer")
     : null;
-  const answer = outcome(answering).value;
-  const level =
-    answer?.levels.find((each) => each.level === question.level) ?? answer?.levels.at(-1);
-  const shape = level && { map: level.image };
-  const captioning = shape && captionJob([shape], "Where it looked", { policy: policyInUse() });
+  const answer = outcome(asking).value;
+  const mapping = answer && job(photo, "answer", { text: question.text, regions }, "Answering");
+  const levels = outcome(mapping).value?.levels ?? [];
+  const level = levels.find((each) => each.level === question.level) ?? levels.at(-1);
   return {
     ...question,
+    isRegionGone: Boolean(question.about) && !regionWith(question.about.id),
     answer,
+    evidence: answer?.box && (answer.mask ? { mask: answer.mask } : { box: answer.box }),
+    levels,
     level: level?.level,
-    shape,
+    shape: level && { map: level.image },
     alternatives: worthShowing(answer?.alternatives),
-    caption: outcome(captioning).value,
-    failure: failureOf(answering, captioning),
-    jobs: [answering, captioning],
+    failure: failureOf(asking, mapping),
+    jobs: [asking, mapping],
   };
 }
 
@@ -167,8 +178,43 @@ export function readStory() {
   const canTell = regions.length > 1 && regions.every((each) => each.isShaped);
   const shapes = regions.map((each) => each.shape);
   const telling = canTell ? captionJob(shapes, "In one sentence", { inOrder: true }) : null;
-  return { regions, caption: outcome(telling).value, failure: failureOf(telling), jobs: [telling] };
+  const told = outcome(telling).value;
+  const isNamed = regions.every((region) => !region.isRenamed || region.caption || region.failure);
+  const caption = told && isNamed ? withOwnNames(told, regions) : undefined;
+  return { regions, caption, failure: failureOf(telling), jobs: [telling] };
 }
+
+// A sentence as { text, pieces }. A piece that speaks of a region has that region's number.
+function withOwnNames({ text, spans }, regions) {
+  const pieces = [];
+  let at = 0;
+  for (const { region: index, start, end } of spans) {
+    const region = regions[index];
+    const phrase = region.isRenamed ? ownPhrase(region) : cut(text, start, end);
+    pieces.push({ text: cut(text, at, start) }, { text: phrase, number: region.number });
+    at = end;
+  }
+  pieces.push({ text: cut(text, at) });
+  return { text: pieces.map((piece) => piece.text).join(""), pieces };
+}
+
+// The region's own caption has its name with the right article: "an owl", "a pair of scissors".
+function ownPhrase({ name, caption }) {
+  const [span] = caption?.spans ?? [];
+  return span ? cut(caption.text, span.start, span.end) : name;
+}
+
+// Each phrase of a grounded caption, with its box.
+export const phrasesOf = ({ text, spans = [] } = {}) =>
+  spans
+    .filter(({ bbox }) => bbox)
+    .map(({ start, end, bbox }) => ({ text: cut(text, start, end), box: bbox }));
+
+// Those of a region's caption, but for the one that names it, which has the region's own outline.
+export const otherPhrasesOf = ({ caption }) => phrasesOf(caption).slice(caption?.name ? 1 : 0);
+
+// Spans count code points.
+const cut = (text, start, end) => [...text].slice(start, end).join("");
 
 // The selected region or question, captioned under every policy.
 export function readComparison() {
@@ -185,8 +231,8 @@ export function readComparison() {
 }
 
 export function wantedJobs() {
-  const { sheet, describing, tab } = state;
-  const jobs = [previewJob(), infoJob(), samplesJob()];
+  const { sheet, describing, searching, tab } = state;
+  const jobs = [previewJob(), infoJob(), samplesJob(), settingsJob()];
   if (picture()) {
     const read = [
       ...sheet.regions.map(readRegion),
@@ -195,6 +241,7 @@ export function wantedJobs() {
     ];
     if (tab === "advanced") read.push(readComparison());
     if (describing?.owner === sheet.photo) jobs.push(describing);
+    if (searching?.owner === sheet.photo) jobs.push(searching);
     jobs.push(...read.flatMap((each) => each.jobs), overallJob(), warmingJob());
   }
   return jobs.filter(Boolean);

@@ -43,6 +43,22 @@ export function covers({ mask }, { x, y }, size) {
   return Boolean(cellsOf(mask)(Math.floor(x * across), Math.floor(y * down)));
 }
 
+// The same mask with a cell for each of the photo's pixels.
+export function inPixels(mask, { width, height }) {
+  const inside = cellsOf(mask);
+  const firstPixel = (row) => Math.round((row * height) / mask.height);
+  const runs = [0];
+  for (let x = 0; x < width; x++) {
+    const column = Math.floor(((x + 0.5) * mask.width) / width);
+    for (let row = 0; row < mask.height; row++) {
+      const length = firstPixel(row + 1) - firstPixel(row);
+      if (length && inside(column, row) === runs.length % 2) runs.push(0);
+      runs[runs.length - 1] += length;
+    }
+  }
+  return { width, height, runs };
+}
+
 export const areaOf = ({ mask }) =>
   mask.runs.reduce((sum, length, index) => sum + (index % 2) * length, 0) /
   mask.width /

@@ -5,10 +5,10 @@ const ANNOUNCEMENTS_KEPT = 20;
 
 // What the user has made of one photo. A sheet is never changed in place, so undo keeps old ones.
 export const BLANK = {
-  photo: null, // { name, file, outcomes }
+  photo: null, // { id, name, file, outcomes }
   // `drawn` is a shape, and `outlined` asks for its mask. `name` is the user's own, if any, and
-  // `found` identifies a thing that describing found.
-  regions: [], // { id, number, drawn, outlined, name, found }
+  // `found` identifies a thing that describing found. `match` is the { query, score } of a search's.
+  regions: [], // { id, number, drawn, outlined, name, found, match }
   questions: [], // { id, text, level, about }
   story: [], // ids of the regions to tell as one sentence, in order
   count: 0, // regions ever numbered, so that a removed number is not given out again
@@ -17,7 +17,7 @@ export const BLANK = {
 // What is being pointed at or drawn, which means nothing once the sheet has been swapped.
 export const AT_REST = {
   editing: null, // { id, painted }: the region whose shape the next one drawn replaces
-  renaming: null,
+  renaming: null, // { id, typed }
   draft: null, // the box or stroke under way
   hovered: null,
   peeked: null, // { word, attention } under the pointer or the focus
@@ -32,7 +32,18 @@ export const state = {
   // Like a photo, the server has the outcomes of its jobs by key: { value } or { error }.
   server: { outcomes: new Map() },
   describing: null, // the job
-  settings: { policy: "", strengths: {}, zoom: true, outline: true, instruction: "" },
+  searching: null, // likewise
+  recent: [], // a summary of each photo, the latest first
+  deleting: null, // the id of the photo whose deletion awaits a yes
+  cannotKeep: false, // the browser's storage has failed
+  settings: {
+    policy: "",
+    strengths: {},
+    zoom: true,
+    outline: true,
+    ground: false,
+    instruction: "",
+  },
   tab: "regions",
   tool: "point",
   region: null, // the selected ids
@@ -40,6 +51,7 @@ export const state = {
   compared: "region", // which of those two was chosen last
   cursor: null, // the keyboard's place on the photo
   typed: "", // the question box
+  sought: "", // the search field
   about: "", // the region that the next question points at
   sliding: null, // { kind, amount } of a strength that has not been let go
   instructing: null, // an instruction that has not been applied

@@ -5,6 +5,7 @@ export const POLICY_HELP = {
   tapered: "Looks only there for the first words, then partly.",
   limited: "Looks only there for the first words, then freely.",
   additive: "Mixes the region into its own attention throughout.",
+  schedule: "Your own: the region's share of each word, from 0 to 1. The last repeats.",
   unlimited: "Looks only there, for every word.",
   "self-attending": "Ignores the region: the ordinary caption.",
 };
@@ -13,6 +14,7 @@ export const STRENGTHS = {
   tapered: { name: "Steps", max: 16, step: 1, usual: 4 },
   limited: { name: "Steps", max: 16, step: 1, usual: 6 },
   additive: { name: "Weight", max: 10, step: 0.5, usual: 3 },
+  schedule: { name: "Shares", usual: "1,1,0.5" },
 };
 
 export const LEVEL_HELP = {
@@ -22,12 +24,14 @@ export const LEVEL_HELP = {
 };
 
 export const NO_SEGMENTER =
-  "This server has no segmenter, so it cannot find or outline things by itself.";
+  "This server has no segmenter, so it cannot list or outline things by itself.";
 
 const SERVICES = {
   answer: "The model that answers questions",
+  ask: "The model that answers questions, or the captioner,",
   caption: "The captioner",
   describe: "The captioner or its segmenter",
+  find: "The finder",
   segment: "The segmenter",
   info: "One of the models",
 };
@@ -35,11 +39,6 @@ const SERVICES = {
 export const percent = (share) => `${Math.round(100 * share)}%`;
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 export const spelled = (kind, amount) => (kind in STRENGTHS ? `${kind}-${amount}` : kind);
-export const withArticle = (name) =>
-  /^(an?|the) /i.test(name) ? name : `${/^[aeiou]/i.test(name) ? "an" : "a"} ${name}`;
-
-// Only the script can be told here, not the language.
-export const isNotLatin = (text) => /(?!\p{Script=Latin})\p{Letter}/u.test(text);
 
 export function sentence({ job, error }) {
   const service = SERVICES[job.route] ?? "The server";
@@ -56,12 +55,16 @@ export function sentence({ job, error }) {
       return `${service} is too busy just now.`;
     case "UNAUTHENTICATED":
       return "This server needs its token.";
+    case "FORBIDDEN":
+      return `The server refuses this page: ${problem}.`;
     case "UNREADABLE":
       return `${name} could not be read. It may have been moved or changed.`;
     case "REFUSED":
       return `${name} is too large for this server.`;
     case "INVALID_INPUT":
     case "LIMIT_EXCEEDED":
+      if (error.field === "question")
+        return `This cannot be answered: ${unaddressed(error, problem)}.`;
       if (error.field !== "image")
         return `${service} could not use this: ${unaddressed(error, problem)}.`;
       // What follows is the decoder's own wording.
@@ -82,7 +85,10 @@ function unaddressed({ field }, problem) {
 }
 
 export function spokenResult({ label, route }, value) {
-  if (route === "answer") return `${label}: ${value.text}, ${percent(value.confidence)} sure.`;
+  if (route === "ask") {
+    const doubt = value.sure ? "" : "perhaps ";
+    return `${label}: ${doubt}${value.answer}, ${percent(value.confidence)} sure.`;
+  }
   const name = value.name ? `${value.name}, ${percent(value.name_confidence ?? 0)} sure. ` : "";
   return `${label}: ${name}${value.text}.`;
 }

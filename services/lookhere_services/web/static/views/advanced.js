@@ -22,13 +22,13 @@ export function advanced() {
       { role: "group", "aria-label": "Policies" },
       rows.map((row) => policy(row, subject)),
     ),
-    h("p.help", null, "The policy that you choose captions every region and question."),
+    h("p.help", null, "The policy that you choose captions every region."),
     h("h2.eyebrow", null, "Settings"),
     can("zoom") &&
       setting(
         "zoom",
         "Zoom in on small regions",
-        "Better names for small things. Each takes a second look, which is slower.",
+        "Surer names for small things. The model reads each on its own, which is slower.",
       ),
     can("segment")
       ? setting(
@@ -37,6 +37,12 @@ export function advanced() {
           "A click becomes the mask of the thing under it.",
         )
       : h("p.help", null, NO_SEGMENTER),
+    can("ground") &&
+      setting(
+        "ground",
+        "Show where each phrase is",
+        "Each thing that a caption mentions gets a box. What cannot be placed is not said.",
+      ),
     can("instruct") && instruction(),
     h(
       "p.help",
@@ -71,7 +77,9 @@ function subjectChoice(subject) {
       regions.map(({ id, number, name }) =>
         h("option", { key: id, value: id }, `region ${number}${name ? `, ${name}` : ""}`),
       ),
-      questions.map(({ id, text }) => h("option", { key: id, value: id }, text)),
+      questions.map(({ id, text, about }) =>
+        h("option", { key: id, value: id }, about ? `${text} (region ${about.number})` : text),
+      ),
     ),
   );
 }
@@ -96,8 +104,21 @@ function policy(row, subject) {
     ),
     subject && captionLine(row),
     h("p.help", { id: `${kind}-help` }, POLICY_HELP[kind]),
-    kind in STRENGTHS && strength(row),
+    kind in STRENGTHS && (kind === "schedule" ? shares(row) : strength(row)),
   );
+}
+
+function shares({ kind, amount }) {
+  const { name, usual } = STRENGTHS[kind];
+  const value = state.sliding?.kind === kind ? state.sliding.amount : amount;
+  const oninput = ({ target }) => update({ sliding: { kind, amount: target.value } });
+  const onchange = ({ target }) => {
+    const typed = target.value.trim() || usual;
+    configure({ strengths: { ...state.settings.strengths, [kind]: typed } });
+    update({ sliding: null });
+  };
+  const field = h("input", { type: "text", value, oninput, onchange });
+  return h("label.strength", null, h("span", null, name), field);
 }
 
 // The number follows the slider, and the caption waits until it is let go.

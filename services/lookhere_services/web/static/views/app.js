@@ -1,15 +1,17 @@
 // The whole page: its header, and either the welcome or a photo with its panel.
 
-import { openFiles, openPhoto, showSamples, showTab, signIn } from "../actions.js";
+import { showTab, signIn } from "../actions.js";
 import { hasToken } from "../api.js";
 import { h } from "../dom.js";
 import { downloadJson, downloadPicture } from "../download.js";
 import { outcome } from "../jobs.js";
+import { goTo, openFiles, openPhoto } from "../photos.js";
 import { failureOf, infoJob, picture, samplesJob } from "../results.js";
-import { state, undo, update } from "../state.js";
+import { state, update } from "../state.js";
 import { advanced } from "./advanced.js";
 import { button, failed, icon, iconButton, roam } from "./parts.js";
 import { questions } from "./questions.js";
+import { recent, unkeptNote } from "./recent.js";
 import { regions } from "./regions.js";
 import { stage } from "./stage.js";
 
@@ -60,9 +62,9 @@ function header() {
         ? button(
             "button.brand",
             {
-              onclick: showSamples,
-              title: "Back to the samples",
-              "aria-label": "lookhere: back to the samples",
+              onclick: () => goTo(null),
+              title: "Your photos and the samples",
+              "aria-label": "lookhere: your photos and the samples",
             },
             brand,
           )
@@ -95,11 +97,7 @@ function header() {
             ),
           ),
         ]
-      : [
-          state.past.at(-1)?.sheet.photo &&
-            button("button.quiet", { onclick: undo }, icon("undo"), "Back to the photo"),
-          h("a", { href: "openapi.json" }, "API"),
-        ],
+      : h("a", { href: "openapi.json" }, "API"),
   );
 }
 
@@ -152,6 +150,7 @@ function welcome() {
       null,
       "Click a thing, draw a box or ask a question. Every word shows where the model looked.",
     ),
+    recent(),
     samples.length > 0 &&
       h(
         "section",
@@ -222,6 +221,7 @@ function panel() {
     h(
       "div.pane",
       { id: "pane", key: state.tab, role: "tabpanel", "aria-labelledby": `tab-${state.tab}` },
+      unkeptNote(),
       TABS[state.tab][1](),
     ),
   );

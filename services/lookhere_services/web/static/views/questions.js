@@ -1,12 +1,12 @@
-// Questions, their answers, and the three levels of attention behind each.
+// Questions, their answers with the evidence, and the three levels of attention behind each.
 
 import { ask, chooseLevel, removeQuestion, selectQuestion } from "../actions.js";
 import { heatUrl } from "../colours.js";
 import { h } from "../dom.js";
 import { can, picture, readQuestion, readRegion } from "../results.js";
 import { regionWith, state, update } from "../state.js";
-import { LEVEL_HELP, isNotLatin, percent } from "../words.js";
-import { badge, button, captionLine, failed, iconButton, sureness, waiting } from "./parts.js";
+import { LEVEL_HELP, percent } from "../words.js";
+import { badge, button, failed, iconButton, sureness, waiting } from "./parts.js";
 
 const EXAMPLES = ["What is in the background?", "Where is this?", "What time of day is it?"];
 
@@ -22,7 +22,7 @@ export function questions() {
     h(
       "p.help",
       null,
-      "Ask in English. The model does not read text in a photo reliably, and its percentages are only a rough guide.",
+      "Ask in English. The model does not read text in a photo reliably.",
     ),
   ];
 }
@@ -80,7 +80,7 @@ function aboutChoice() {
 
 function card(question) {
   const { id, text, about, answer, alternatives, failure } = question;
-  const [isSelected, isForeign] = [id === state.question, isNotLatin(text)];
+  const isSelected = id === state.question;
   const select = () => selectQuestion(isSelected ? null : id);
   const onclick = (event) => isSelected || event.target.closest("button") || select();
   const others = alternatives
@@ -102,20 +102,22 @@ function card(question) {
           h("span.asked", { dir: "auto" }, text),
         ),
       ),
-      isForeign &&
-        h("p.note", null, "The model knows only English, so its answer to this is a guess."),
+      question.isRegionGone && h("p.help", null, `Region ${about.number} has since been removed.`),
       answer
         ? h(
             "p.answer",
             null,
-            h("strong", { class: isForeign && "unsure" }, answer.text),
+            h("strong", { class: !answer.sure && "unsure" }, answer.answer),
             " ",
-            !isForeign && sureness(answer.confidence),
+            sureness(answer.confidence, !answer.sure),
           )
         : failure
           ? failed(failure)
           : waiting(),
-      others && !isForeign && h("p.help", null, `Or: ${others}`),
+      others && h("p.help", null, `Or: ${others}`),
+      answer?.caption && h("p.caption", null, answer.caption),
+      isSelected && answer?.name && h("p.help", null, `Outlined: ${answer.name}`),
+      answer && failure && failed(failure),
     ),
     iconButton("close", "Remove this question", { onclick: () => removeQuestion(id) }),
     isSelected && answer && question.shape && details(question),
@@ -123,7 +125,7 @@ function card(question) {
 }
 
 function details(question) {
-  const { id, answer } = question;
+  const { id, levels } = question;
   const { url, width, height } = picture();
   const level = ({ level: name, image }) =>
     h(
@@ -148,16 +150,11 @@ function details(question) {
   return h(
     "div.details",
     null,
-    h("div", null, h("h4.eyebrow", null, "Where it looked"), captionLine(question)),
+    h("h4.eyebrow", null, "Where it looked"),
     h(
       "div.levels",
       { role: "radiogroup", "aria-label": "Level of attention" },
-      answer.levels.map(level),
-    ),
-    h(
-      "p.help",
-      null,
-      "The caption follows the chosen level's map, so it does not confirm the answer.",
+      levels.map(level),
     ),
   );
 }

@@ -29,6 +29,7 @@ import {
   sureness,
   waiting,
 } from "./parts.js";
+import { searchForm } from "./search.js";
 
 export function regions() {
   const all = picture() ? state.sheet.regions.map(readRegion) : [];
@@ -40,6 +41,7 @@ export function regions() {
       h("h2.eyebrow", null, "The whole photo"),
       captionLine({ caption: outcome(overall).value, failure: failureOf(overall) }),
     ),
+    searchForm(),
     describeButton(),
     all.length > 0 && h("ol.cards", { "aria-label": "Regions" }, all.map(card)),
     all.length > 0
@@ -93,7 +95,7 @@ function describeButton() {
 }
 
 function card(region) {
-  const { id, number, label, name, confidence, isUnsure } = region;
+  const { id, number, label, name, confidence, isUnsure, match } = region;
   const isSelected = id === state.region;
   const select = () => actions.selectRegion(isSelected ? null : id);
   const props = {
@@ -126,6 +128,7 @@ function card(region) {
         ),
       ),
       captionLine(region, isSelected),
+      match && h("p.help.match", null, `Found as “${match.query}”, ${percent(match.score)} sure`),
       policyInUse() && h("p.help", null, `Policy ${policyInUse()}`),
     ),
     can("in-order") && storyToggle(region),
@@ -160,7 +163,7 @@ function storyToggle({ id, number }) {
 }
 
 function details(region) {
-  const { id, shape, caption, alternatives, outlineFailure } = region;
+  const { id, name, shape, caption, alternatives, outlineFailure } = region;
   const action = (title, onclick, props) => button("button.quiet", { onclick, ...props }, title);
   const other = ({ text, confidence }) =>
     button(
@@ -177,14 +180,21 @@ function details(region) {
       h("div", null, h("p.help", null, "It could not be outlined."), failed(outlineFailure)),
     caption?.zoomed && h("p.help", null, "It is small, so the model zoomed in on it."),
     caption?.note && h("p.help", null, `Note: ${caption.note}.`),
+    region.isUnsure &&
+      h(
+        "p.help",
+        null,
+        "The name is a guess, so the caption may leave it out. ",
+        button("button.link", { onclick: () => actions.rename(region, name) }, "Confirm the name"),
+      ),
     alternatives.length > 0 &&
       h("div.others", null, h("span.help", null, "Or is it"), alternatives.map(other)),
-    state.renaming === id
+    state.renaming?.id === id
       ? renameForm(region)
       : h(
           "div.actions",
           null,
-          action("Rename", () => update({ renaming: id, focus: "new-name" })),
+          action("Rename", () => update({ renaming: { id, typed: name ?? "" }, focus: "new-name" })),
           action("Reshape", () => actions.reshape(region)),
           !shape.mask &&
             !region.outlined &&
@@ -199,7 +209,7 @@ function renameForm(region) {
   const cancel = () => update({ renaming: null, focus: `${region.id}-select` });
   const onsubmit = (event) => {
     event.preventDefault();
-    actions.rename(region, event.target.elements["new-name"].value);
+    actions.rename(region, state.renaming.typed);
   };
   return h(
     "form.field",
@@ -208,7 +218,10 @@ function renameForm(region) {
       id: "new-name",
       type: "text",
       "aria-label": "Name",
-      placeholder: region.name,
+      placeholder: "Empty: the model's name",
+      value: state.renaming.typed,
+      onfocus: ({ target }) => target.select(),
+      oninput: ({ target }) => update({ renaming: { id: region.id, typed: target.value } }),
       maxlength: 60,
       autocomplete: "off",
     }),
@@ -247,20 +260,12 @@ function story({ regions: told, caption, failure }) {
     ),
     lone ||
       (caption
-        ? h("p.caption", null, coloured(caption, told))
+        ? h("p.caption", null, caption.pieces.map(coloured))
         : failure
           ? failed(failure)
           : waiting()),
   );
 }
 
-function coloured({ text, spans }, told) {
-  const characters = [...text]; // spans count code points
-  let at = 0;
-  const upTo = (end) => characters.slice(at, (at = end)).join("");
-  const marked = spans.map(({ region, start, end }) => {
-    const { number } = told[region];
-    return [upTo(start), h("mark", { ...tinted(number), "data-number": number }, upTo(end))];
-  });
-  return [marked, upTo(characters.length)];
-}
+const coloured = ({ text, number }) =>
+  number ? h("mark", { ...tinted(number), "data-number": number }, text) : text;

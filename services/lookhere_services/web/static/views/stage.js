@@ -4,7 +4,18 @@ import { chooseTool, finishEditing, stop } from "../actions.js";
 import { HEAT_SCALE, heatUrl, tinted } from "../colours.js";
 import { h } from "../dom.js";
 import { drawingHandlers } from "../drawing.js";
-import { can, pendingJobs, picture, readComparison, readQuestion, readRegion } from "../results.js";
+import { outcome } from "../jobs.js";
+import {
+  can,
+  otherPhrasesOf,
+  overallJob,
+  pendingJobs,
+  phrasesOf,
+  picture,
+  readComparison,
+  readQuestion,
+  readRegion,
+} from "../results.js";
 import { anchorOf, boxBetween, brushWidth, pathOf, strokePath } from "../shapes.js";
 import { questionWith, redo, regionWith, state, undo } from "../state.js";
 import { button, icon, iconButton } from "./parts.js";
@@ -39,13 +50,17 @@ export function stage() {
   );
 }
 
+function questionShown() {
+  const question = questionWith(state.question);
+  const isAsked =
+    state.tab === "questions" || (state.tab === "advanced" && readComparison().isOfQuestion);
+  return question && isAsked ? readQuestion(question) : null;
+}
+
 function attentionShown() {
   const word = state.peeked ?? state.pinned;
   if (word) return { map: word.attention, title: `Attention for “${word.word}”` };
-  const isAsked =
-    state.tab === "questions" || (state.tab === "advanced" && readComparison().isOfQuestion);
-  const question =
-    isAsked && questionWith(state.question) && readQuestion(questionWith(state.question));
+  const question = questionShown();
   return (
     question?.shape && {
       map: question.shape.map,
@@ -68,7 +83,11 @@ function photo(size, attention, pending) {
   const all = state.sheet.regions.map(readRegion);
   const chosen = state.tab === "questions" ? state.about : state.region;
   const lit = all.find(({ id }) => id === state.hovered) ?? all.find(({ id }) => id === chosen);
-  const shown = attention ? all.filter(({ id }) => id === chosen) : all;
+  // Attention comes with the outline of its own subject alone.
+  const question = questionShown();
+  const subject = question ? question.about : all.find(({ id }) => id === chosen);
+  const shown = attention ? [subject].filter(Boolean) : all;
+  const phrases = attention || question || state.draft ? [] : phrasesShown(lit, all);
   const isDescribing = pending.some(({ route }) => route === "describe");
   const frame = `M0 0H${size.width}V${size.height}H0Z`;
   const props = {
@@ -95,7 +114,9 @@ function photo(size, attention, pending) {
         !attention &&
         !state.draft &&
         h("path.veil", { d: frame + pathOf(lit.shape, size) }),
-      shown.map((region) => outline(region, size, lit, attention)),
+      shown.map((region) => outline(region, size, attention ? region : lit)),
+      question?.evidence && evidence(question, size),
+      phrases.map((phrase) => phraseOutline(phrase, size)),
       state.draft && draft(state.draft, size),
     ),
     h(
@@ -110,14 +131,15 @@ function photo(size, attention, pending) {
         lit?.id === state.region &&
         lit?.shape.box &&
         handles(lit, size),
+      phrases.map(({ text, box }) => h("span.phrase", placed(box, size), text)),
       state.cursor && h("span.cursor", placed(state.cursor, size)),
     ),
   );
 }
 
-function outline({ id, number, shape, isUnsure }, size, lit, attention) {
+function outline({ id, number, shape, isUnsure }, size, lit) {
   const d = pathOf(shape, size);
-  const emphasis = lit ? (lit.id === id ? "lit" : "dimmed") : !shape.box && !attention && "tinted";
+  const emphasis = lit ? (lit.id === id ? "lit" : "dimmed") : !shape.box && "tinted";
   const classes = [emphasis, isUnsure && "unsure"];
   return h(
     "g.outline",
@@ -125,6 +147,28 @@ function outline({ id, number, shape, isUnsure }, size, lit, attention) {
     h("path.halo", { d }),
     h("path", { d }),
   );
+}
+
+// The thing that an answer is about.
+function evidence({ evidence: shape, answer }, size) {
+  const d = pathOf(shape, size);
+  return h(
+    "g.evidence",
+    { id: "evidence", class: !answer.sure && "unsure" },
+    h("path.halo", { d }),
+    h("path", { d }),
+  );
+}
+
+// Those of the lit region's caption. Before there is any region, those of the whole photo's.
+function phrasesShown(lit, all) {
+  if (!lit) return all.length ? [] : phrasesOf(outcome(overallJob()).value);
+  return otherPhrasesOf(lit);
+}
+
+function phraseOutline({ box }, size) {
+  const d = pathOf({ box }, size);
+  return h("g.phrase-box", null, h("path.halo", { d }), h("path", { d }));
 }
 
 function draft({ from, to, points, erases }, size) {

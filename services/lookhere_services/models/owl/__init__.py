@@ -1,0 +1,1 @@
+"""OWL-ViT and OWLv2, which find boxes for any text."""

@@ -1,0 +1,1 @@
+"""SigLIP, which embeds pictures and texts in one space."""

@@ -1,0 +1,1 @@
+"""Answers for people: with their premises checked, the thing that shows them, and a caption."""

@@ -1,0 +1,1 @@
+"""Captions that say only what a second model has seen: the captioner proposes, and it checks."""

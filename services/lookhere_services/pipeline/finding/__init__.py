@@ -1,0 +1,1 @@
+"""From texts to boxes: a detector proposes, and the second look checks."""
