@@ -1,19 +1,22 @@
 """What `evaluate` and `annotate` share: naming a data set, and spreading work over Ray."""
 
 import argparse
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lookhere.errors import InvalidInput
 from lookhere_cli import backends, framing
-from lookhere_cli.flags import add_setting, warn_if_typed, whole
+from lookhere_cli.flags import add_setting, whole
 
 if TYPE_CHECKING:
-    from lookhere.datasets import Dataset
+    from lookhere.datasets import DataFiles, Dataset
     from lookhere_eval.jobs.client import Addresses
     from lookhere_eval.jobs.fan_out import Spread
+
+logger = logging.getLogger(__name__)
 
 _FILES = {
     "instances": "a file of regions, or a folder or pattern of them",
@@ -55,18 +58,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def dataset(arguments: argparse.Namespace) -> "Dataset":
-    from lookhere.datasets import DataFiles, load_dataset
+    from lookhere.datasets import load_dataset
+
+    return load_dataset(data_files(arguments))
+
+
+def data_files(arguments: argparse.Namespace) -> "DataFiles":
+    from lookhere.datasets import DataFiles
 
     named = {name: getattr(arguments, f"{name}_file") for name in _FILES}
     named |= {"split": arguments.split, "box_format": arguments.box_format}
     named["stored_frame"] = arguments.frame == "stored"
-    return load_dataset(DataFiles(arguments.data, arguments.image_dir, **named))
+    return DataFiles(arguments.data, arguments.image_dir, **named)
 
 
 @contextmanager
 def connections(
-    arguments: argparse.Namespace, manifest: Path, vqa: bool, outlines: bool = False
+    arguments: argparse.Namespace,
+    manifest: Path,
+    vqa: bool,
+    hosted: Sequence[str] = (),
+    captions: bool = True,
 ) -> Iterator[tuple["Addresses", "Spread"]]:
+    """Without `captions`, the captioning service is needed only for the models that it hosts."""
     from lookhere_eval.jobs.client import Addresses
     from lookhere_eval.jobs.fan_out import Spread
 
@@ -75,10 +89,13 @@ def connections(
     roles = [backends.CAPTIONER, *([backends.VQA] if vqa else [])]
     if arguments.ray and (missing := [f"--{r}" for r in roles if not getattr(arguments, r)]):
         raise InvalidInput("ray", f"give {' and '.join(missing)}: addresses its workers can reach")
-    if not vqa:
-        warn_if_typed(arguments, ["--level"], "there are no questions")
-    roles += [backends.SEGMENTER] * outlines
-    with backends.addresses(arguments, *roles, manifest=manifest) as at:
+    # One command line may serve several data sets, so these are not refused.
+    if not vqa and (unused := arguments.typed & {"--vqa", "--vqa-model", "--level"}):
+        logger.info("There are no questions, so no need for %s", " or ".join(sorted(unused)))
+        arguments.typed -= unused
+    if not captions:
+        roles.remove(backends.CAPTIONER)
+    with backends.addresses(arguments, *roles, *hosted, manifest=manifest) as at:
         yield (
             Addresses(
                 at[backends.CAPTIONER], at.get(backends.VQA), arguments.patience, arguments.no_store

@@ -5,6 +5,10 @@ from typing import Any
 
 from lookhere_cli import backends
 from lookhere_cli.flags import add_setting
+from lookhere_cli.terminal import print_table
+
+EXAMPLE = "lookhere check captioner --model my_package.models:MyCaptioner"
+MAIN_FLAGS = ("--device",)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         backend = (load_captioner if is_captioner else load_answerer)(arguments.model, *hardware)
     outcomes = check_captioner(backend) if is_captioner else check_answerer(backend)
+    rows, lines = [], []
     for rule, problem in outcomes.items():
-        print(f"FAIL  {rule}: {problem}" if problem else f"ok    {rule}")
+        rows.append(("FAIL" if problem else "ok", rule, problem or ""))
+        lines.append(f"FAIL  {rule}: {problem}" if problem else f"ok    {rule}")
+    print_table(("Result", "Rule", "Problem"), rows, lines)
     return 1 if any(outcomes.values()) else 0

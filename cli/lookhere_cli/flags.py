@@ -1,13 +1,12 @@
 """Small argparse helpers."""
 
 import argparse
-import logging
 import math
 import os
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-logger = logging.getLogger(__name__)
+from lookhere.errors import InvalidInput
 
 Flags = argparse.ArgumentParser | argparse._ArgumentGroup
 
@@ -31,11 +30,11 @@ def add_switch(flags: Flags, flag: str, help: str) -> None:
     flags.add_argument(flag, action="store_true", default=is_on, help=f"{help} [{variable}]")
 
 
-def warn_if_typed(arguments: argparse.Namespace, flags: Iterable[str], why: str) -> None:
-    """Variables draw no warning, since several commands may share them."""
+def refuse_if_typed(arguments: argparse.Namespace, flags: Iterable[str], why: str) -> None:
+    """Variables are not refused, since several commands may share them."""
     for flag in flags:
         if flag in arguments.typed:
-            logger.warning("%s is ignored: %s", flag, why)
+            raise InvalidInput(flag, f"cannot apply: {why}")
 
 
 def _variable(flag: str) -> str:

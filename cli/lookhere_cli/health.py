@@ -5,6 +5,8 @@ import argparse
 from lookhere.errors import Unavailable
 from lookhere_cli import backends
 
+EXAMPLE = "lookhere health 127.0.0.1:50051"
+MAIN_FLAGS = "--tls", "--tls-ca"
 _TIMEOUT_SECONDS = 5
 
 
@@ -17,7 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
     import grpc
     from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-    from lookhere.channels import Endpoint
+    from lookhere.client.channels import Endpoint
     from lookhere.wire.status import error_of
 
     with Endpoint.of(arguments.address, tls=arguments.tls_ca or arguments.tls).open() as channel:

@@ -6,12 +6,13 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
-from typing import NoReturn
 
 from lookhere.errors import InvalidInput, LookhereError
 from lookhere_cli import (
     annotate,
+    apply,
     ask,
     audit,
     caption,
@@ -20,6 +21,8 @@ from lookhere_cli import (
     describe,
     evaluate,
     export,
+    find,
+    framing,
     health,
     logs,
     package,
@@ -27,34 +30,45 @@ from lookhere_cli import (
     serve,
     train,
 )
+from lookhere_cli.terminal import CommandParser, Parser
 
-_COMMANDS = (
-    *(demo, describe, caption, ask, annotate, audit, export, evaluate, report),
+COMMANDS = (
+    *(demo, describe, find, caption, ask, annotate, audit, export, apply, evaluate, report),
     *(serve, train, package, health, check),
 )
 _EXTRAS = {"timm": "train", "model_archiver": "torchserve", "transformers": "describe"}
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+_EXTRAS |= {"mcp": "mcp"}
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = Parser(
         prog="lookhere",
         description="Tell an image captioner where to look, and measure whether it listened.",
+        usage="lookhere [--version] COMMAND [--help], such as `lookhere describe photo.jpg`",
+        formatter_class=partial(argparse.HelpFormatter, width=120),  # one line for each command
         allow_abbrev=False,
+        add_help=False,
     )
-    parser.add_argument("--version", action="version", version=version("lookhere"))
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in _COMMANDS:
-        name = module.__name__.rpartition(".")[2]
-        # No abbreviations: a script that used one would break when a flag is added.
+    # The usage line has these two, which leaves the screen to the commands.
+    parser.add_argument("-h", "--help", action="help", help=argparse.SUPPRESS)
+    parser.add_argument(
+        "--version", action="version", version=version("lookhere"), help=argparse.SUPPRESS
+    )
+    # argparse makes the column of commands as wide as this metavar.
+    commands = parser.add_subparsers(
+        prog="lookhere", required=True, metavar="COMMAND ...", parser_class=CommandParser
+    )
+    for module in COMMANDS:
         command = commands.add_parser(
-            name, help=module.__doc__, description=module.__doc__, allow_abbrev=False
+            module.__name__.rpartition(".")[2],
+            help=str(module.__doc__).partition(". ")[0].removesuffix("."),
+            description=module.__doc__,
+            allow_abbrev=False,  # a script that used one would break when a flag is added
+            add_help=False,
         )
+        command.example, command.main_flags = module.EXAMPLE, module.MAIN_FLAGS
         module.add_arguments(command)
+        command.add_help_flags()
         command.set_defaults(run=module.run)
     return parser
 
@@ -97,7 +111,7 @@ def _with_negatives_attached(argv: Sequence[str]) -> list[str]:
     """argparse takes the value in `--box -20,10,50,50` for a flag."""
     joined: list[str] = []
     for word in argv:
-        if joined and joined[-1] in caption.COORDINATE_FLAGS and word[:1] == "-" and "," in word:
+        if joined and joined[-1] in framing.COORDINATE_FLAGS and word[:1] == "-" and "," in word:
             joined[-1] += f"={word}"
         else:
             joined.append(word)

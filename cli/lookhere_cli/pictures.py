@@ -9,30 +9,41 @@ from lookhere.errors import InvalidInput
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp")
+_FORMATS = {"png": "PNG", "jpg": "JPEG", "jpeg": "JPEG", "webp": "WEBP"}
+_SUFFIXES = tuple(f".{name}" for name in _FORMATS)
 
 
 def add_argument(parser: argparse.ArgumentParser, help: str) -> None:
     parser.add_argument("--overlay", type=_picture_path, metavar="FILE.png", help=help)
 
 
-def read(path: Path) -> tuple[bytes, "Image", tuple[int, int]]:
-    """The file, a copy to draw on, and its upright size. A bad file fails before a model loads."""
+def read(arguments: argparse.Namespace) -> tuple[bytes, "Image", tuple[int, int]]:
+    """The file, a copy to draw on, and its upright size. Bad input fails before a model loads."""
     from lookhere.images import image_size, load_image, read_image_file
+    from lookhere.stored.outputs import Output
 
-    data = read_image_file(path)
+    data = read_image_file(arguments.image)
     try:
-        return data, load_image(data, enough=512), image_size(data)
+        photo, size = load_image(data, enough=512), image_size(data)
     except InvalidInput as error:
-        raise type(error)("image", f"{path} {error.problem}") from error
+        raise type(error)("image", f"{arguments.image} {error.problem}") from error
+    if arguments.overlay:  # it must not replace a photo, or any file that the command reads
+        given = [value for name, value in vars(arguments).items() if name != "overlay"]
+        Output(arguments.overlay, "overlay", _paths_in(given), field="overlay").check()
+    return data, photo, size
+
+
+def _paths_in(value: object) -> list[Path]:
+    if isinstance(value, list | tuple):
+        return [path for item in value for path in _paths_in(item)]
+    return [value] if isinstance(value, Path) else []
 
 
 def save(picture: "Image", path: Path) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        picture.save(path)
-    except OSError as error:
-        raise InvalidInput("overlay", f"cannot write {path}: {error.strerror}") from error
+    from lookhere.stored.outputs import Output
+
+    with Output(path, "overlay", field="overlay").writing() as draft:
+        picture.save(draft, _FORMATS[path.name.rpartition(".")[2].lower()])
 
 
 def _picture_path(text: str) -> Path:

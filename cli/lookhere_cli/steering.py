@@ -1,60 +1,59 @@
-"""The flags that say how a caption is steered and decoded."""
+"""A target's options as flags. Each follows from its line in `lookhere.options`."""
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from lookhere.errors import InvalidInput
-from lookhere.policies import Policy
+from lookhere.options import Decoding, Option, OptionGroup, Steering, TargetOptions
+from lookhere_cli.flags import Flags
 
 if TYPE_CHECKING:
     from lookhere import Target
-
-# Flag: type, placeholder and help. A flag left out takes the model's default.
-_STEERING: dict[str, tuple[type, str, str]] = {
-    "region_map": (str, "KIND", "how a region becomes a map: object, area or thesis"),
-    "sharpen": (float, "POWER", "raise attention maps to this power"),
-    "carry": (float, "WEIGHT", "favour words that the map first made likely"),
-    "damping": (float, "SHARE", "weaken the model's view of the image while forced"),
-}
-_DECODING: dict[str, tuple[type, str, str]] = {
-    "max_tokens": (int, "N", "the longest caption, in word pieces"),
-    "min_tokens": (int, "N", "the shortest"),
-    "beams": (int, "N", "beam search; 1 is greedy"),
-    "candidates": (int, "N", "captions to return for each target"),
-    "prefix": (str, "TEXT", "start each caption with these words"),
-    "instruction": (str, "TEXT", "what to say about each region, for a model that takes one"),
-    "repeat_penalty": (float, "NATS", "on saying a content word again"),
-    "list_penalty": (float, "NATS", 'on "and" and commas'),
-}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags = parser.add_argument_group(
         "steering and decoding", "A flag left out takes the model's default: see docs/concepts.md."
     )
-    flags.add_argument(
-        "--policy",
-        help="named, tapered-4, unlimited, limited-6, additive-3 or self-attending; "
-        "any number may stand in a name",
-    )
-    for name, (kind, metavar, meaning) in (_STEERING | _DECODING).items():
-        flags.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=meaning)
-    parser.set_defaults(zoom=False, distinct=False, segment=False, labels=None, labels_file=None)
+    add_option(flags, "policy", TargetOptions.declared()["policy"])
+    for name, option in (Steering.declared() | Decoding.declared()).items():
+        add_option(flags, name, option)
 
 
-def add_naming_arguments(parser: argparse.ArgumentParser) -> None:
+def add_naming_arguments(
+    parser: argparse.ArgumentParser, without: Collection[str] = ("in_order",)
+) -> None:
+    """A target's other options. Commands ask for attention themselves, when they can show it."""
     flags = parser.add_argument_group("naming")
-    flags.add_argument("--zoom", action="store_true", help="see small regions in a window")
-    flags.add_argument(
-        "--distinct", action="store_true", help="tell apart regions that get the same name"
-    )
-    flags.add_argument(
-        "--segment", action="store_true", help="first turn points and boxes into objects' masks"
-    )
-    labels = flags.add_mutually_exclusive_group()
-    labels.add_argument("--labels", metavar="A,B,C", help="also say which of these fits best")
-    labels.add_argument("--labels-file", type=Path, metavar="FILE", help="the same, one a line")
+    for name, option in TargetOptions.declared().items():
+        if name not in ("policy", "return_attention", *without):
+            add_option(flags, name, option)
+
+
+def add_option(flags: Flags, name: str, option: Option) -> None:
+    flag = f"--{name.replace('_', '-')}"
+    meaning = f"{option.help}: {', '.join(option.choices)}" if option.choices else option.help
+    if option.kind is bool:
+        flags.add_argument(flag, action="store_true", help=meaning)
+    elif option.kind is tuple:
+        either = flags.add_mutually_exclusive_group()
+        either.add_argument(flag, metavar=option.metavar, help=meaning)
+        either.add_argument(f"{flag}-file", type=Path, metavar="FILE", help="the same, one a line")
+    else:
+        flags.add_argument(flag, type=option.kind, metavar=option.metavar, help=meaning)
+
+
+def flags(without: Collection[str] = ()) -> list[str]:
+    """Those of every option of a caption."""
+    found = []
+    for group in (TargetOptions, Steering, Decoding):
+        for name, option in group.declared().items():
+            if name not in without:
+                flag = f"--{name.replace('_', '-')}"
+                found += [flag, f"{flag}-file"] if option.kind is tuple else [flag]
+    return found
 
 
 def add_level(parser: argparse.ArgumentParser) -> None:
@@ -62,37 +61,43 @@ def add_level(parser: argparse.ArgumentParser) -> None:
         "--level",
         choices=("word", "phrase", "question"),
         default="question",
-        help="the answer's attention that steers the caption (default question)",
+        metavar="LEVEL",
+        help="the attention that tells which thing is meant: word, phrase or question (default)",
     )
 
 
 def template(arguments: argparse.Namespace) -> "Target":
-    """A target with the flags' policy and options, and no region yet."""
-    from lookhere import Decoding, Steering, Target
+    """A target with the flags' options, and no region yet."""
+    from lookhere import Target
 
-    def given(flags: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for name in flags if (value := getattr(arguments, name)) is not None}
-
+    options = _given(arguments, TargetOptions)
+    if getattr(arguments, "namer", None) == "none":  # also for a service that has one
+        options["skip_second_look"] = True
     return Target(
-        policy=None if arguments.policy is None else Policy.parse(arguments.policy),
-        steering=Steering(**given(_STEERING)),
-        decoding=Decoding(**given(_DECODING)),
-        zoom=arguments.zoom,
-        distinct=arguments.distinct,
-        segment=arguments.segment,
-        labels=_labels(arguments),
+        steering=Steering(**_given(arguments, Steering)),
+        decoding=Decoding(**_given(arguments, Decoding)),
+        **options,
     )
 
 
-def _labels(arguments: argparse.Namespace) -> list[str]:
-    if arguments.labels_file:
+def _given(arguments: argparse.Namespace, group: type[OptionGroup]) -> dict[str, Any]:
+    values = {}
+    for name, option in group.declared().items():
+        value = texts(arguments, name) if option.kind is tuple else getattr(arguments, name, None)
+        if value is not None:
+            values[name] = value
+    return values
+
+
+def texts(arguments: argparse.Namespace, name: str) -> list[str] | None:
+    if path := getattr(arguments, f"{name}_file", None):
         from lookhere.datasets.text_file import read_text
 
-        entries = read_text(arguments.labels_file)[0].splitlines()
-    elif arguments.labels is not None:
-        entries = arguments.labels.split(",")
+        entries = read_text(path)[0].splitlines()
+    elif (listed := getattr(arguments, name, None)) is not None:
+        entries = listed.split(",")
     else:
-        return []
-    if not (labels := [entry.strip() for entry in entries if entry.strip()]):
-        raise InvalidInput("labels", "there is none; give at least one name")
-    return labels
+        return None
+    if not (names := [entry.strip() for entry in entries if entry.strip()]):
+        raise InvalidInput(name, "there is none; give at least one name")
+    return names

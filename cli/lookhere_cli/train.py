@@ -1,4 +1,4 @@
-"""Train a naming adapter, or the study's captioner or VQA model. Run it again to resume."""
+"""Train a naming adapter, or the study's captioner or VQA model. Those two can resume."""
 
 import argparse
 from collections.abc import Callable, Iterable
@@ -7,7 +7,7 @@ from typing import Any
 
 from lookhere.errors import InvalidInput
 from lookhere_cli import backends
-from lookhere_cli.flags import real, whole
+from lookhere_cli.flags import real, refuse_if_typed, whole
 
 _NAMER = "namer"
 # A flag left out takes the study's value, from `training/settings.py`.
@@ -26,6 +26,9 @@ _SETTINGS: dict[str, tuple[Callable[[str], Any], str, str]] = {
     "coverage": (real(0, 100), "WEIGHT", "captioner: the attention regulariser; default 0.005"),
     "answers": (whole(1), "N", "vqa: the commonest answers; default 1000"),
 }
+
+EXAMPLE = "lookhere train namer DATA --out adapter"
+MAIN_FLAGS = "--limit", "--epochs", "--validation", "--test", "--overwrite", "--device"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -50,6 +53,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     namer.add_argument(
         "--from-scratch", action="store_true", help="do not start from the model's own adapter"
     )
+    namer.add_argument("--overwrite", action="store_true", help="replace the adapter in --out")
     backends.add_hardware_arguments(parser)
 
 
@@ -68,18 +72,19 @@ def _train_namer(arguments: argparse.Namespace, given: dict[str, Any]) -> int:
     from lookhere_services.allocator import reuse_freed_memory
     from lookhere_services.hardware import Hardware
     from lookhere_services.registry import DEFAULT_CAPTIONER, load_nameable
-    from lookhere_services.training.namer import NamerSettings, train_namer
+    from lookhere_services.training.namer import NamerSettings, adapter_folder, train_namer
 
     others = [name for name in ("validation", "test", "random_encoder") if getattr(arguments, name)]
     _check_settings(_NAMER, NamerSettings, [*given, *others])
     settings = NamerSettings(**given, from_scratch=arguments.from_scratch)
     hardware = Hardware.choose(arguments.device, arguments.precision)
-    sets = [load_dataset(DataFiles(folder)) for folder in arguments.data]
-    name = arguments.model or DEFAULT_CAPTIONER
-    model = load_nameable(name, hardware, arguments.adapter, differentiable=True)
-    reuse_freed_memory()
-    features = arguments.features or arguments.out / "features"
-    scores = train_namer(model, sets, settings, arguments.out, features, arguments.limit)
+    out, name = arguments.out, arguments.model or DEFAULT_CAPTIONER
+    with adapter_folder(out, arguments.overwrite):
+        sets = [load_dataset(DataFiles(folder)) for folder in arguments.data]
+        model = load_nameable(name, hardware, arguments.adapter, differentiable=True)
+        reuse_freed_memory()
+        features = arguments.features or out / "features"
+        scores = train_namer(model, sets, settings, out, features, arguments.limit)
     print(f"Wrote the adapter; serve it with --adapter {arguments.out}")
     print(f"held back: {', '.join(f'{name} {value:.0f}' for name, value in scores.items())}")
     return 0
@@ -93,7 +98,9 @@ def _train_study(arguments: argparse.Namespace, given: dict[str, Any]) -> int:
     from lookhere_services.training.train import Data, train
 
     kind = CaptionerSettings if arguments.service == backends.CAPTIONER else AnswererSettings
-    _check_settings(arguments.service, kind, [*given, *["from_scratch"] * arguments.from_scratch])
+    _check_settings(arguments.service, kind, given)
+    of_the_namer = "--model", "--adapter", "--from-scratch", "--overwrite"
+    refuse_if_typed(arguments, of_the_namer, "it is for `train namer`")
     settings = kind(**given, random_encoder=arguments.random_encoder)
     hardware = Hardware.choose(arguments.device, arguments.precision)
     validation, test, *sets = (

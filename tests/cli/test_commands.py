@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lookhere import Box, Client, Decoding, Mask, Point, Target
+from lookhere import Alternative, Box, Caption, Client, Decoding, Mask, Point, Target
+from lookhere.records import caption_record
 from tests.support.data import blocks, png, turned
 
 
@@ -90,6 +91,34 @@ def test_ask(cli, photo, address, monkeypatch):
     assert printed["box"] == pytest.approx(result.box.xywh, abs=0.1)
 
 
+def test_ask_takes_regions_as_caption_does(cli, photo, address):
+    box = "--box", ".5,0,1,1", "--box-format", "xyxy-normalised"
+    words = "ask", photo, "what is this", "--json", "--captioner", address, "--vqa", address
+    printed = json.loads(cli(*words, *box)[1])
+    assert printed == json.loads(cli(*words, "--box", "80,0,80,120")[1])
+    assert printed["box"] == [80, 0, 80, 120]
+
+
+def test_captions_are_a_table_on_a_terminal(cli, photo, address, monkeypatch):
+    words = "caption", photo, "--box", "0,0,9,9", "--box", "900,0,9,9", "--captioner", address
+    text, _ = cli(*words)[1].splitlines()
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    heading, _, *rows = cli(*words)[1].splitlines()
+    assert [heading, *rows] == ["#  Caption", f"1  {text}", "2  (failed)"]
+
+
+def test_a_label_is_null_when_none_fits():
+    scores = (Alternative("cat", 0.01),)
+    assert caption_record(Caption("a dog", 0, label_scores=scores))["label"] is None
+    assert "label" not in caption_record(Caption("a dog", 0))
+
+
+def test_too_many_regions_to_tell_apart_are_refused(cli, photo, address):
+    boxes = [f"--box={x / 2},0,9,9" for x in range(300)]
+    code, out, err = cli("caption", photo, *boxes, "--distinct", "--captioner", address)
+    assert (code, out, "300 targets are to be told apart" in err) == (2, "", True)
+
+
 def test_with_no_address_the_model_is_started_here(cli, photo, tiny, captioner):
     code, out, _ = cli("caption", photo, "--model", tiny["captioner"], "--precision", "fp32")
     assert (code, out) == (0, f"{captioner.caption(png())[0].text}\n")
@@ -116,6 +145,17 @@ def test_one_bad_box_leaves_the_other_captions(cli, photo, address):
         ("caption PHOTO --redis localhost", "expected a URL"),
         ("caption PHOTO --captioner nowhere", "not host:port"),
         ("caption PHOTO --map absent.npy", "absent.npy: cannot be read"),
+        ("caption PHOTO --overlay PHOTO --device tpu", "overlay: "),
+        ("describe PHOTO --overlay PHOTO --device tpu", "overlay: "),
+        ("ask PHOTO what --overlay PHOTO --device tpu", "overlay: "),
+        ("caption PHOTO --segment", "--segment: cannot apply"),
+        ("caption PHOTO --per-word", "--per-word: cannot apply"),
+        ("caption PHOTO --together", "--together: cannot apply"),
+        ("caption PHOTO --box 1,1,9,9 --together --in-order", "--together: cannot apply"),
+        ("describe PHOTO --candidates 2", "--candidates: cannot apply"),
+        ("ask PHOTO what --candidates 2", "--candidates: cannot apply"),
+        ("ask PHOTO what --box 0.1,0.1,0.5,0.5", "--box-format xywh-normalised"),
+        ("ask PHOTO what --point 0.5,0.5", "--box-format xywh-normalised"),
         ("ask PHOTO \u3000", "the question is empty"),
         ("evaluate absent --out OUT", "absent is not a folder"),
         ("evaluate DATA --out OUT --preset thesis --beams 2", "the thesis preset fixes this"),

@@ -33,7 +33,7 @@ def test_every_region_gets_one_line_with_its_ids_unchanged(job, tmp_path, addres
         lines[3:], ("box.height", "damaged", "absent.png", "not among"), strict=True
     ):
         assert cause in line["error"]
-    assert "7 lines were already there" in job(*command)
+    assert "3 lines were already there" in job(*command)
     assert read_jsonl(tmp_path / "out.jsonl") == lines
 
 
@@ -64,7 +64,7 @@ def test_zoom_and_labels_reach_the_lines_and_are_kept_on_resuming(job, dataset, 
     assert all(line["label"] == line["label_scores"][0]["text"] for line in lines)
 
 
-def test_questions_from_a_spreadsheet(job, tmp_path, address, captioner, answerer):
+def test_questions_from_a_spreadsheet(job, tmp_path, address, answerer):
     (tmp_path / "a.png").write_bytes(png())
     (tmp_path / "asked.csv").write_text(
         "Image;Question\r\na.png;what is this\r\na.png;\r\n", "utf-8-sig"
@@ -74,7 +74,7 @@ def test_questions_from_a_spreadsheet(job, tmp_path, address, captioner, answere
     good, empty = read_jsonl(out)
     [answer] = answerer.answer(png(), "what is this")
     assert (good["question_id"], good["answer"]) == (1, answer.text)
-    assert good["caption"] == captioner.caption(png(), answer.attention["question"])[0].text
+    assert answer.text in good["caption"]
     assert "empty" in empty["error"]
 
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from lookhere import Target
+from lookhere.client.remote import RemoteCaptioner
 from lookhere.errors import LookhereError, Overloaded, Unavailable
-from lookhere.remote import RemoteCaptioner
 from lookhere_eval.jobs.client import Addresses, BulkClient
 from tests.support.data import png
 
@@ -19,8 +19,10 @@ def failing_for(monkeypatch, later):
     clock = SimpleNamespace(monotonic=lambda: 1 + sum(pauses), sleep=pauses.append)
     monkeypatch.setattr("lookhere_eval.jobs.client.time", clock)
 
-    def make(seconds, error):
+    def make(seconds, error, after_overload=0):
         def caption(*arguments):
+            if sum(pauses) < after_overload:
+                raise Overloaded("full")
             if sum(pauses) < seconds:
                 raise error
             return real(*arguments)
@@ -37,6 +39,11 @@ def test_a_full_queue_is_waited_for_beyond_patience(failing_for):
 
 def test_a_service_that_is_away_is_waited_for_within_patience(failing_for):
     assert len(failing_for(4, Unavailable("away")).caption(png(), [Target()])) == 1
+
+
+def test_overload_does_not_use_up_the_patience_for_an_outage(failing_for):
+    client = failing_for(204, Unavailable("away"), after_overload=200)
+    assert len(client.caption(png(), [Target()])) == 1
 
 
 @pytest.mark.parametrize(("seconds", "error"), [(8, Unavailable), (1300, Overloaded)])

@@ -8,7 +8,7 @@ import pytest
 
 from lookhere import Box, Target, load_image
 from lookhere.datasets import DataFiles, load_dataset
-from lookhere.targets import THESIS_DECODING, THESIS_STEERING
+from lookhere.options import THESIS_DECODING, THESIS_STEERING
 from lookhere_eval.jobs.client import Addresses
 from lookhere_eval.jobs.evaluate import evaluate
 from lookhere_eval.jobs.fan_out import Spread
@@ -91,7 +91,10 @@ def test_report_scores_again_and_compares(run, cli, tmp_path):
     again = shutil.copytree(run, tmp_path / "again")
     (again / "metrics.json").unlink()
     code, out, _ = cli("report", again, "--compare", run)
-    assert (code, metrics(again)) == (0, metrics(run))
+    found = metrics(again)
+    assert found.pop("comparison")["differences"] == {}
+    assert (code, found) == (0, metrics(run))
+    assert f"again and {run.name} tie." in out
     assert "On the 7 images in both runs" in out.partition("### Comparison")[2]
 
 

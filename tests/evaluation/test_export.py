@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import tracemalloc
 
 import pyarrow.parquet as pq
@@ -70,7 +71,7 @@ def test_their_coco_file_comes_back_with_captions(job, export, later, tmp_path):
     assert COCO(out).dataset == theirs | {"annotations": [good | added, bad]}
     export(lines, out, "--format", "coco", "--min-confidence", 0.8)
     assert COCO(out).dataset == theirs
-    assert "is what the export is made from" in export(lines, source, "--format", "coco", expect=2)
+    assert "is an input" in export(lines, source, "--format", "coco", expect=2)
 
 
 def test_a_table_keeps_its_coordinates_and_columns(job, export, later, tmp_path):
@@ -134,7 +135,7 @@ def test_what_cannot_be_exported_says_why_and_leaves_no_file(cli, export, datase
     lines, out = write_lines(tmp_path, 1), tmp_path / "out"
     assert "csv is not .parquet" in export(lines, out / "o.parquet", "--format", "csv", expect=2)
     assert "coco, label-studio" in export(lines, out / "o.json", expect=2)
-    assert "photographs are not in" in export(lines, out / "o.html", expect=2)
+    assert "do not say where the photographs are" in export(lines, out / "o.html", expect=2)
     lines.write_text('{"image_id": 1, "annotation_id": 11, "caption": "as released"}\n')
     assert "has no files or boxes" in export(lines, out / "o.json", "--format", "coco", expect=2)
     assert list(out.iterdir()) == []
@@ -158,11 +159,7 @@ def test_an_audit_finds_a_swapped_label_and_resumes(
     printed = job("audit", tmp_path, out, at, *flags)
     worst = min(lines := read_jsonl(out), key=lambda line: line["category_probability"])
     assert (worst["annotation_id"], worst["category"], worst["label"]) == (11, "cat", "dog")
-    assert [cell.strip() for cell in printed.splitlines()[8].split("|")[1:4]] == [
-        "1.png",
-        "11",
-        "cat",
-    ]
+    assert re.search(r"\| 1.png +\| 11 +\| cat +\| .*(relabel as|looks like) dog ", printed)
     out.write_text(out.read_text()[:-30])
     assert "3 lines were already there" in job("audit", tmp_path, out, at, *flags)
     assert read_jsonl(out) == nearly(lines)

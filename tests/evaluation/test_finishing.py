@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
-from lookhere import LookhereError, Overloaded, Target, Unavailable
+from lookhere import LookhereError, Target
 from lookhere_eval.jobs import client as jobs_client
 from lookhere_eval.jobs.client import Addresses, BulkClient
 from tests.support.data import png
@@ -48,29 +48,6 @@ def test_if_everything_fails_the_run_stops_with_nothing_marked_done(
     assert "error" not in out.read_text()
 
 
-def test_overload_does_not_use_up_the_patience_for_an_outage(address, monkeypatch):
-    class Clock:
-        now = 1.0
-        monotonic = classmethod(lambda cls: cls.now)
-
-        @classmethod
-        def sleep(cls, _):
-            cls.now += 10
-
-    def failing(errors):
-        def call():
-            if errors:
-                raise errors.pop(0)
-            return "served"
-
-        return BulkClient(Addresses(address, patience=60))._retrying(call)
-
-    monkeypatch.setattr(jobs_client, "time", Clock)
-    assert failing([Overloaded()] * 20 + [Unavailable()] * 5) == "served"
-    with pytest.raises(Unavailable):
-        failing([Unavailable()] * 8)
-
-
 def test_a_replica_with_another_precision_or_adapter_stops_the_run(host, teachable, adapter):
     plain = BulkClient(Addresses(host(captioner=teachable))).models()
     for other, words in [
@@ -98,10 +75,14 @@ def test_an_absurdly_nested_record_fails_alone(cli, address, photos, tmp_path):
     assert second["caption"]
 
 
-def test_a_flag_that_would_be_ignored_draws_a_warning(cli, address, photos):
-    flags = "--captioner", address, "--model=mine", "--precision", "int8"
-    code, _, err = cli("caption", photos / "10.png", *flags)
-    assert code == 0
-    assert f"--model is ignored: the captioner at {address} has its own" in err
-    assert "--precision is ignored" in err
-    assert "ignored" not in cli("caption", photos / "10.png", "--captioner", address)[2]
+@pytest.mark.parametrize("flags", [("--model", "mine"), ("--precision", "int8")])
+def test_a_flag_that_would_be_ignored_is_refused(cli, address, photos, flags):
+    code, _, err = cli("caption", photos / "10.png", "--captioner", address, *flags)
+    assert (code, f"{flags[0]}: cannot apply" in err) == (2, True)
+
+
+def test_images_that_always_fail_do_not_stop_a_resumed_run(cli, photos, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEST_ALLERGY", "11,12,13,14,15")
+    for _ in range(2):
+        _, printed, _ = cli("annotate", photos, "--out", tmp_path / "out.jsonl", *ALLERGIC)
+        assert "1 captioned + 5 errors" in printed

@@ -7,17 +7,16 @@ import pytest
 from scipy.stats import mannwhitneyu
 
 from lookhere_eval.records import RunFolder
-from lookhere_eval.report.comparison import comparison
 from lookhere_eval.scoring.run import score
 from tests.support.data import write_json
 
-SETTINGS = {"preset": "default", "policy": "p", "baseline": "old", "levels": ["question"]}
-SETTINGS |= {"box_policies": ["p"], "question_policies": ["p"]}
+SETTINGS = {"preset": "default", "policy": "unlimited", "baseline": "old", "levels": ["question"]}
+SETTINGS |= {"box_policies": ["unlimited"], "question_policies": ["unlimited"]}
 
 
 def box(number, category, text, facts=(), **more):
     """A large box, its caption, and any others by condition."""
-    caption = {"kind": "caption", "id": number, "condition": "steered", "policy": "p"}
+    caption = {"kind": "caption", "id": number, "condition": "steered", "policy": "unlimited"}
     others = {
         "crop": {"condition": "crop", "policy": None},
         "baseline": {"policy": "old"},
@@ -119,12 +118,12 @@ def test_a_data_sets_own_synonyms(tmp_path):
 
 def test_labels_and_order(tmp_path):
     def image(text, label):
-        pair = {"kind": "caption", "condition": "in-order", "policy": "p", "ids": [2, 1]}
+        pair = {"kind": "caption", "condition": "in-order", "policy": "unlimited", "ids": [2, 1]}
         boxes = box(1, "dog", "") + box(2, "person", "")
         labelled = {
             "kind": "caption",
             "condition": "labelled",
-            "policy": "p",
+            "policy": "unlimited",
             "id": 1,
             "label": label,
         }
@@ -168,18 +167,3 @@ def test_auc_from_histograms_is_near_the_exact_one(tmp_path):
     exact = wins / is_right.sum() / (~is_right).sum()
     assert found["value"] == pytest.approx(exact, abs=0.002)
     assert 0.5 < found["interval"][0] < exact < found["interval"][1] < 0.95
-
-
-def test_a_comparison_is_this_run_minus_the_other(tmp_path):
-    def run(name, hits):
-        images = [("", [], box(1, "dog", "a dog" if n < hits else "a cat")) for n in range(20)]
-        return scored(tmp_path / name, images)
-
-    better, worse = run("better", 18), run("worse", 8)
-    for runs, expected in (
-        ((better, worse), ["90.0", "40.0", "+50.0", "+30.0 to +70.0"]),
-        ((worse, better), ["40.0", "90.0", "-50.0", "-70.0 to -30.0"]),
-    ):
-        rows = {row[0].value: row[1:] for row in comparison(*runs).rows}
-        cells = rows["steering / large / single / steered"]
-        assert [*(each.value for each in cells), cells[-1].interval] == expected

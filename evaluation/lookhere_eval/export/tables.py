@@ -12,11 +12,12 @@ from lookhere_eval.journal import Record
 from lookhere_eval.report.table import inert
 
 _ROWS_A_GROUP = 10_000
+_BOOKKEEPING = ("image_hash", "region_hash")
 _NUMBERS = "numbers"
 
 
 def write_csv(lines: Lines, out: Path) -> None:
-    columns, _ = _survey(lines)
+    columns, _ = _survey(lines.all())
     # The byte order mark tells a spreadsheet that it is UTF-8.
     with out.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
@@ -30,7 +31,7 @@ def write_parquet(lines: Lines, out: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    columns, kinds = _survey(lines)
+    columns, kinds = _survey(map(lines.typed, lines.all()))
     known = {
         frozenset({bool}): pa.bool_(),
         frozenset({int}): pa.int64(),
@@ -39,7 +40,8 @@ def write_parquet(lines: Lines, out: Path) -> None:
         frozenset({_NUMBERS}): pa.list_(pa.float64()),
     }
     types = {key: known.get(frozenset(kinds[key]), pa.string()) for key in columns}
-    schema, rows = pa.schema([(columns[key], types[key]) for key in columns]), _rows(lines)
+    schema = pa.schema([(columns[key], types[key]) for key in columns])
+    rows = _rows(map(lines.typed, lines))
     with pq.ParquetWriter(out, schema) as writer:
         while group := list(islice(rows, _ROWS_A_GROUP)):
             cells = {key: [row.get(key) for row in group] for key in columns}
@@ -54,15 +56,19 @@ def _rows(lines: Iterable[Record]) -> Iterator[dict[tuple[bool, str], Any]]:
     """Each value under whether it is the user's own, and its name."""
     for line in lines:
         own = line.pop("columns", {})
+        for name in _BOOKKEEPING:
+            line.pop(name, None)
         yield {(False, k): v for k, v in line.items()} | {(True, k): v for k, v in own.items()}
 
 
-def _survey(lines: Lines) -> tuple[dict[tuple[bool, str], str], dict[tuple[bool, str], set[Any]]]:
+def _survey(
+    lines: Iterable[Record],
+) -> tuple[dict[tuple[bool, str], str], dict[tuple[bool, str], set[Any]]]:
     """Each column's heading, and the kinds of value in it. Unsure lines count, so that the
     columns do not depend on the threshold.
     """
     kinds: dict[tuple[bool, str], set[Any]] = {}
-    for row in _rows(lines.all()):
+    for row in _rows(lines):
         for key, value in row.items():
             found = kinds.setdefault(key, set())
             if value is not None:

@@ -1,48 +1,48 @@
 """Bulk captioning: one JSONL line for each region, question or image of a data set."""
 
-import json
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-from lookhere.datasets import Annotation, Dataset, Sample
-from lookhere.datasets.coco import segmentation_mask
+from lookhere.asking import checked_like
+from lookhere.datasets import DataFiles, Dataset, Sample
 from lookhere.datasets.samples import id_text
 from lookhere.descriptions import Finding
 from lookhere.errors import InvalidInput
-from lookhere.formats import line_fields
-from lookhere.geometry import bounds
-from lookhere.queries import Query
-from lookhere.regions import Box, Mask, Region, Size
-from lookhere.results import DEFAULT_LEVEL, Caption, ModelInfo
-from lookhere.targets import Decoding, Steering, Target
-from lookhere_eval.jobs import resuming, things
-from lookhere_eval.jobs.client import Addresses, BulkClient, check_supported
-from lookhere_eval.jobs.fan_out import Spread, fan_out
+from lookhere.results import DEFAULT_LEVEL, ModelInfo
+from lookhere.stored.outputs import manifest_beside
+from lookhere.targets import Target
+from lookhere_eval import migrate
+from lookhere_eval.identity import (
+    has_every_thing,
+    is_described,
+    is_unlabelled,
+    item_of,
+    repeats_the_same,
+)
+from lookhere_eval.jobs import resuming
+from lookhere_eval.jobs.annotator import Annotator, Unit
+from lookhere_eval.jobs.auditor import Auditor
+from lookhere_eval.jobs.client import Addresses, BulkClient, check_supported, takes_second_look
+from lookhere_eval.jobs.fan_out import Spread, checked_size, fan_out
+from lookhere_eval.jobs.resuming import Sorted
 from lookhere_eval.jobs.sampling import usable_box
-from lookhere_eval.journal import Journal, Manifest, Record, read_lines
+from lookhere_eval.journal import ImageIndex, Journal, Manifest, Record, read_lines
+from lookhere_eval.manifests import classes_record, new_manifest, recorded_options
 
 logger = logging.getLogger(__name__)
 
-FORMAT_VERSION = 1
-_LABELS_IN_AN_AUDIT = 3
-
-Unit = Literal["regions", "questions", "images"]
-
-# Format 1 holds the last three, which are always empty.
-_TARGET_SETTINGS = (
-    *("policy", "zoom", "distinct", "labels", "segment"),
-    *("regions", "avoid", "return_attention"),
-)
+# A line repeats these from its input, but its caption does not depend on them.
+_PASSED_THROUGH = ("file", "outside", "is_crowd", "is_ignored", "segmentation", "columns")
 
 
 @dataclass(frozen=True)
 class Count:
-    """`captioned + errors == total`. `earlier` of those lines were there before this attempt."""
+    """`captioned + errors == total`. `earlier` of those lines were kept from an earlier attempt."""
 
     total: int
     captioned: int
@@ -64,179 +64,48 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Annotator:
-    """A task for `fan_out`. `like` has the policy and the options of every caption."""
+class Job:
+    """`samples` are those of `dataset` that get lines in `out`."""
 
-    unit: Unit
-    like: Target
-    masks: bool = False  # point with a region's segmentation, where it has one
-    level: str = DEFAULT_LEVEL
-    repeats_input: bool = True  # lines have the file, box and category that came in
-    folder: Path | None = None  # what `file` is relative to; unset, it is the bare name
-    outlines: bool = False  # lines have the segmentation, as no COCO file holds it
-    audits: bool = False  # lines say how likely their own category is
-    describe: Mapping[str, Any] | None = None  # fields of `Finding`: an image gets a line a thing
-
-    @property
-    def needs_segmenter(self) -> bool:
-        return self.describe is not None or self.like.segment
-
-    def settings(self) -> dict[str, Any]:
-        return {
-            **{
-                name: getattr(self, name)
-                for name in ("unit", "masks", "level", "repeats_input", "audits", "describe")
-            },
-            **{name: getattr(self.like, name) for name in _TARGET_SETTINGS},
-            "steering": asdict(self.like.steering),
-            "decoding": asdict(self.like.decoding),
-        }
-
-    def ids(self, sample: Sample) -> list[Record]:
-        """What tells each of a sample's lines from the others."""
-        image = {"image_id": sample.id}
-        if self.unit == "regions":
-            return [{**image, "annotation_id": each.id} for each in sample.annotations]
-        if self.unit == "questions":
-            return [{**image, "question_id": each.id} for each in sample.questions]
-        return [image]
-
-    def failed(self, sample: Sample, error: InvalidInput) -> list[Record]:
-        nothing = things.NOTHING if self.describe else {}
-        return [{**line, **nothing, "error": str(error)} for line in self._started(sample)]
-
-    def __call__(
-        self, sample: Sample, image: bytes, size: Size, client: BulkClient
-    ) -> list[Record]:
-        lines = self._started(sample)
-        for line in lines if self.repeats_input else ():
-            line |= {"image_width": size[0], "image_height": size[1]}
-        if self.describe:
-            finding = Finding(**self.describe, like=self.like)
-            return things.lines_of(lines[0], client.describe(image, finding))
-        unforced = Target(decoding=self.like.decoding)
-        if self.unit == "images":
-            return [lines[0] | line_fields(client.caption(image, [unforced]).results[0])]
-        if self.unit == "regions":
-            pointed = self._regions(lines, sample.annotations, size)
-        else:
-            pointed = self._answers(lines, sample, image, client)
-        if pointed:
-            targets = [replace(self.like, regions=(region,)) for _, region in pointed]
-            # Last, so that it cannot push a region into another request.
-            *results, plain = client.caption(image, [*targets, unforced]).results
-            for (line, _), result in zip(pointed, results, strict=True):
-                described = line_fields(result)
-                if "note" in line and "note" in described:
-                    described["note"] = f"{line['note']}; {described['note']}"
-                line |= described
-                if self.audits and isinstance(result, Caption):
-                    line |= _verdict(line, result)
-                if isinstance(result, Caption) and isinstance(plain, Caption):
-                    line["same_as_unforced"] = result.text == plain.text
-        return lines
-
-    def _started(self, sample: Sample) -> list[Record]:
-        lines = self.ids(sample)
-        if not self.repeats_input:
-            return lines
-        file = sample.path.name
-        if self.folder and (path := Path(os.path.abspath(sample.path))).is_relative_to(self.folder):
-            file = path.relative_to(self.folder).as_posix()
-        if self.unit == "questions":
-            asked = zip(lines, sample.questions, strict=True)
-            return [line | {"file": file, "question": each.text} for line, each in asked]
-        if self.unit == "images":
-            return [line | {"file": file} for line in lines]
-        pairs = zip(lines, sample.annotations, strict=True)
-        return [line | {"file": file} | self._as_it_came(each) for line, each in pairs]
-
-    def _as_it_came(self, annotation: Annotation) -> Record:
-        box = _as_json(annotation.given_bbox or annotation.bbox)
-        optional = {
-            "is_crowd": annotation.is_crowd,
-            "segmentation": self.outlines and _as_json(annotation.segmentation),
-            "columns": {str(key): _as_json(value) for key, value in annotation.extra.items()},
-        }
-        stated = {key: value for key, value in optional.items() if value}
-        return {"bbox": box, "category": annotation.category, **stated}
-
-    def _regions(
-        self, lines: list[Record], annotations: Sequence[Annotation], size: Size
-    ) -> list[tuple[Record, Region]]:
-        pointed: list[tuple[Record, Region]] = []
-        for line, annotation in zip(lines, annotations, strict=True):
-            if self.masks or (annotation.bbox in (None, []) and annotation.segmentation):
-                try:
-                    pointed.append((line, segmentation_mask(annotation.segmentation, size)))
-                    line["region"] = "mask"
-                    continue
-                except InvalidInput as error:
-                    line["note"] = f"fell back to the box ({error})"
-            try:
-                pointed.append((line, usable_box(annotation, size).clipped(size)))
-                line["region"] = "box"
-                if notes := [
-                    each for each in (line.get("note"), annotation.note_within(size)) if each
-                ]:
-                    line["note"] = "; ".join(notes)
-            except InvalidInput as error:
-                line["error"] = str(error)
-        for line, region in pointed if self.repeats_input else ():
-            assert isinstance(region, Box | Mask)
-            line["xywh"] = [round(value, 3) for value in bounds(region, size).xywh]
-        return pointed
-
-    def _answers(
-        self, lines: list[Record], sample: Sample, image: bytes, client: BulkClient
-    ) -> list[tuple[Record, Region]]:
-        asked = []
-        for line, question in zip(lines, sample.questions, strict=True):
-            try:
-                asked.append((line, Query(question.text, alternatives=0)))
-            except InvalidInput as error:
-                line["error"] = str(error)
-        results = client.answer(image, [query for _, query in asked]).results if asked else ()
-        pointed: list[tuple[Record, Region]] = []
-        for (line, _), result in zip(asked, results, strict=True):
-            if isinstance(result, InvalidInput):
-                line["error"] = str(result)
-            else:
-                line |= {"answer": result.text, "confidence": round(result.confidence, 4)}
-                pointed.append((line, result.attention[self.level]))
-        return pointed
+    annotator: Annotator
+    dataset: Dataset
+    samples: list[Sample]
+    limit: int | None
+    out: Path
 
 
-def plan(dataset: Dataset, out: Path, options: Options) -> tuple[Annotator, list[Sample]]:
-    """What to do, and the samples that will get lines. It needs no model."""
-    earlier = _earlier(out)
-    annotator = _annotator(dataset, options, earlier["settings"] if earlier else {})
-    samples = [sample for sample in dataset.samples[: options.limit] if annotator.ids(sample)]
-    if earlier and options.limit is None and len(samples) > earlier["data"]["images"]:
-        samples = samples[: earlier["data"]["images"]]
-        if earlier["data"].get("annotations_hash") == dataset.digest:
-            resuming.warn_of_limit(len(samples))
+def plan(
+    dataset: Dataset,
+    out: Path,
+    options: Options,
+    adapted: Callable[[Annotator], Annotator] = lambda annotator: annotator,
+) -> Job:
+    """It needs no model."""
+    earlier = earlier_manifest(out)
+    annotator = adapted(_annotator(dataset, options, earlier["settings"] if earlier else {}))
+    used = [bool(annotator.ids(sample)) for sample in dataset.samples]
+    limit = options.limit
+    if earlier and limit is None:
+        limit = migrate.recorded_limit(earlier, dataset, used)
+        if limit and any(used[limit:]):
+            resuming.warn_of_limit(limit, "give a larger --limit")
+    begun = ImageIndex(out).places if earlier and limit else {}  # no limit takes lines away
+    samples = []
+    for number, sample in enumerate(dataset.samples):
+        if used[number] and (limit is None or number < limit or id_text(sample.id) in begun):
+            samples.append(sample)
     _check_inputs(annotator, samples)
-    return annotator, samples
+    return Job(annotator, dataset, samples, limit, out)
+
+
+def earlier_manifest(out: Path) -> Manifest | None:
+    return resuming.earlier_manifest(out, manifest_beside(out))
 
 
 def _annotator(dataset: Dataset, options: Options, recorded: Mapping[str, Any]) -> Annotator:
     unit: Unit = "regions" if dataset.has_instances or options.masks else "images"
     if options.questions or (unit == "images" and any(s.questions for s in dataset.samples)):
         unit = "questions"
-    like = options.like
-    if recorded:
-        like = replace(
-            like,
-            policy=like.policy or recorded.get("policy"),
-            steering=like.steering.over(resuming.recorded_group(Steering, recorded["steering"])),
-            decoding=like.decoding.over(resuming.recorded_group(Decoding, recorded["decoding"])),
-            zoom=like.zoom or recorded["zoom"],
-            distinct=like.distinct or recorded["distinct"],
-            segment=like.segment or recorded["segment"],
-            labels=like.labels or tuple(recorded["labels"]),
-        )
-    folders = {os.path.abspath(each.path.parent) for each in dataset.samples if not each.problem}
     if not (options.questions or options.masks):
         unit = "images" if options.describe else recorded.get("unit", unit)
     describe = None
@@ -245,16 +114,25 @@ def _annotator(dataset: Dataset, options: Options, recorded: Mapping[str, Any]) 
         describe = {"max_regions": finding.max_regions, "min_confidence": finding.min_confidence}
     elif options.finding:
         raise InvalidInput(next(iter(options.finding)).replace("_", "-"), "is for --describe")
+    states_penalty = options.like.decoding.list_penalty is not None
     return Annotator(
         unit,
-        like,
-        options.masks or recorded.get("masks", False),
-        options.level or recorded.get("level", DEFAULT_LEVEL),
-        recorded.get("repeats_input", True),
-        Path(os.path.commonpath(list(folders))) if folders else None,
+        options.like.over(recorded_options(recorded)),
+        masks=options.masks or recorded.get("masks", False),
+        level=options.level or recorded.get("level", DEFAULT_LEVEL),
+        list_penalty_stated=states_penalty or recorded.get("list_penalty_stated", False),
+        folder=image_folder(dataset),
         outlines=dataset.coco_file is None,
         describe=describe,
     )
+
+
+def image_folder(dataset: Dataset) -> Path | None:
+    """What a line's `file` is relative to."""
+    inside = [sample for sample in dataset.samples if not (sample.problem or sample.outside)]
+    parents = {sample.path.parent for sample in inside} | {dataset.image_dir}
+    folders = [os.path.abspath(parent) for parent in parents if parent]
+    return Path(os.path.commonpath(folders)) if folders else None
 
 
 def _check_inputs(annotator: Annotator, samples: Sequence[Sample]) -> None:
@@ -263,8 +141,10 @@ def _check_inputs(annotator: Annotator, samples: Sequence[Sample]) -> None:
         raise InvalidInput("data", f"has no {annotator.unit}")
     if missing := resuming.check_images(samples):
         logger.warning("%d images are missing, such as %s", len(missing), missing[0].path)
+    if annotator.unit != "regions":
+        return
     problems = []
-    for sample in samples if annotator.unit == "regions" else ():
+    for sample in samples:
         for annotation in sample.annotations:
             try:
                 usable_box(annotation, sample.size)
@@ -274,95 +154,157 @@ def _check_inputs(annotator: Annotator, samples: Sequence[Sample]) -> None:
         logger.warning("%d regions have no usable box, such as %s", len(problems), problems[0])
 
 
-def annotate(
-    annotator: Annotator,
-    dataset: Dataset,
-    samples: Sequence[Sample],
-    out: Path,
-    addresses: Addresses,
-    spread: Spread,
-) -> Count:
-    """Append to `out` the lines that it lacks. Its settings are kept in a file beside it."""
-    total = sum(len(annotator.ids(sample)) for sample in samples)
+def annotate(job: Job, files: DataFiles, addresses: Addresses, spread: Spread) -> Count:
+    """Make the lines that `job.out` lacks. Their manifest is beside it, and records `files`."""
+    samples, out = job.samples, job.out
+    planned = {_key(ids) for sample in samples for ids in job.annotator.ids(sample)}
+    total = len(planned)
     with closing(BulkClient(addresses)) as client:
-        served = client.models(annotator.needs_segmenter)
-    annotator = _for_models(annotator, served)
+        models = client.models(job.annotator.hosted_roles)
+        annotator = _for_models(job.annotator, models, is_new=earlier_manifest(out) is None)
+        client.check_readable(annotator.like)
+        if annotator.unit == "questions":
+            models |= client.finder_if_served()
+    if annotator.like.skip_second_look:
+        models.pop("namer", None)
+    if annotator.unit != "questions" and "finder" not in annotator.hosted_roles:
+        models.pop("finder", None)
     with Journal(out) as journal:
-        earlier = _earlier(out)
-        models = resuming.as_recorded(served, earlier)
-        settings = annotator.settings()
-        manifest = resuming.new_manifest(FORMAT_VERSION, settings, dataset, samples, models)
-        # For exports, and no part of what must stay the same on resuming.
-        coco = dataset.coco_file and os.path.abspath(dataset.coco_file)
-        coco = None if annotator.describe else coco  # found things are not its annotations
-        manifest["source"] = {"images": annotator.folder and str(annotator.folder), "coco": coco}
-        resuming.claim(journal, manifest_path(out), manifest, earlier)
-        failed, end = {}, 0
-        for line, offset in read_lines(out):
-            if not things.has_more_to_come(line):  # an image whose lines were cut short starts anew
-                failed[_identity(line)], end = "error" in line, offset
-        journal.truncate(end)
-        done = len(failed)
+        manifest = new_manifest(annotator.settings(), job.dataset, samples, models)
+        manifest["data"] |= {"limit": job.limit, "items": total}
+        manifest["source"] = _source(annotator, job.dataset, files)
+        if earlier := earlier_manifest(out):
+            if annotator.unit == "questions" and "finder" in models:
+                # Lines that were made with no finder name no thing, so a job may gain one.
+                earlier["models"].setdefault("finder", manifest["models"]["finder"])
+            resuming.check_resumable(out, earlier, manifest, models)
+            _keep_current(journal, replace(job, annotator=annotator), earlier)
+        resuming.write_manifest(manifest_beside(out), manifest)
+        done = {_key(line) for line, _ in read_lines(out)}
+        kept = len(done & planned)  # an audit's missing boxes were not planned
+        failed: set[tuple[str, str]] = set()
 
         def write(lines: list[Record]) -> int:
-            new = [line for line in lines if _identity(line) not in failed]
+            new = [line for line in lines if _key(line) not in done]
             journal.append(new)
-            failed.update({_identity(line): "error" in line for line in new})
-            return len(set(map(_identity, new))) if annotator.describe else len(new)
+            done.update(map(_key, new))
+            failed.update(_key(line) for line in new if "error" in line)
+            return len(planned.intersection(map(_key, new)))
 
-        if remaining := [
-            sample
-            for sample in samples
-            if any(_identity(line) not in failed for line in annotator.ids(sample))
-        ]:
-            results = fan_out(annotator, remaining, addresses, spread, served)
-            resuming.write_the_rest(
-                results, write, done, total, "image" if annotator.describe else "line"
-            )
-    errors = sum(failed.values())
-    return Count(total, len(failed) - errors, errors, done)
+        def arranged(sample: Sample, lines: list[Record]) -> list[Record]:
+            places = {_key(ids): place for place, ids in enumerate(annotator.ids(sample))}
+            return sorted(lines, key=lambda line: places.get(_key(line), -1))
+
+        if remaining := [s for s in samples if not done.issuperset(map(_key, annotator.ids(s)))]:
+            results = fan_out(annotator, remaining, addresses, spread, models, bool(kept))
+            unit = "image" if annotator.describe else "line"
+            resuming.write_the_rest(results, write, kept, total, unit)
+            if kept:
+                resuming.put_in_order(journal, samples, arranged)
+    return Count(total, len(done & planned) - len(failed), len(failed), kept)
 
 
-def _for_models(annotator: Annotator, models: Mapping[str, ModelInfo]) -> Annotator:
-    """With every default spelled out, so that a service restarted with others changes nothing."""
+def _key(line: Record) -> tuple[str, str]:
+    """What is done or not as a whole: a region, a question or an image."""
+    return id_text(line["image_id"]), "" if is_described(line) else item_of(line)
+
+
+def _for_models(annotator: Annotator, models: Mapping[str, ModelInfo], is_new: bool) -> Annotator:
+    """A new job spells out every default, so that a service restarted with others changes none."""
     like, captioner = annotator.like, models["captioner"]
-    policy = like.policy or captioner.default_policy
-    check_supported(policy, captioner)
+    if isinstance(annotator, Auditor) and annotator.finds and "finder" not in models:
+        logger.warning("There is no finder, so loose and missing boxes will not be found")
+        annotator = replace(annotator, finds=False)
+    defaults = Target(
+        policy=captioner.default_policy, steering=captioner.steering, decoding=captioner.decoding
+    )
+    filled = like.over(defaults)
+    check_supported(filled.policy or captioner.default_policy, captioner)
     captioner.require(Finding(like=like).needs if annotator.describe else like.needs)
+    captioner.check_steering(filled.steering)
+    captioner.check_decoding(filled.decoding)
+    if annotator.unit == "questions":
+        checked_like(like)
     if "vqa" in models and annotator.level not in models["vqa"].levels:
         raise InvalidInput("level", f"the VQA model has only {', '.join(models['vqa'].levels)}")
-    steering = like.steering.over(captioner.steering)
-    captioner.check_decoding(decoding := like.decoding.over(captioner.decoding))
-    return replace(
-        annotator, like=replace(like, policy=policy, steering=steering, decoding=decoding)
-    )
+    if not is_new:
+        return annotator
+    describes = annotator.describe is not None
+    has_things = describes or annotator.unit != "images" or like.ground
+    if not (has_things and takes_second_look(filled, models, describes)):
+        filled = replace(filled, skip_second_look=True)  # nor will it if the service gains one
+    return replace(annotator, like=filled)
 
 
-def manifest_path(out: Path) -> Path:
-    return out.with_name(f"{out.name}.manifest.json")
+def _source(annotator: Annotator, dataset: Dataset, files: DataFiles) -> Manifest:
+    """Where an export finds the data, to check the lines against it."""
+
+    def absolute(value: Any) -> Any:
+        return os.path.abspath(value) if isinstance(value, Path) else value
+
+    return {
+        "images": absolute(annotator.folder),
+        # Things that were found are not the file's annotations.
+        "coco": None if annotator.describe else absolute(dataset.coco_file),
+        "classes": None if annotator.describe else classes_record(dataset),
+        "files": {name: absolute(value) for name, value in vars(files).items()},
+    }
 
 
-def _earlier(out: Path) -> Manifest | None:
-    if out.is_dir():
-        raise InvalidInput("out", f"cannot write {out}: it is a folder")
-    return resuming.earlier_manifest("annotate", out, manifest_path(out), FORMAT_VERSION)
+def _keep_current(journal: Journal, job: Job, earlier: Manifest) -> None:
+    annotator, migration = job.annotator, None
+    if migrate.is_old(earlier):
+        migration = migrate.Migration(earlier, job.out, job.dataset, job.samples)
+
+    def sort(sample: Sample, lines: list[Record], image_hash: str | None) -> Sorted:
+        results = [line for line in lines if "error" not in line]
+        if migration:
+            results = migration.lines(results, _blanks(annotator, sample))
+        if not isinstance(annotator, Auditor):
+            return _sorted_lines(annotator, sample, results, image_hash)
+        of_regions = [line for line in results if not is_unlabelled(line)]
+        others = _sorted_lines(annotator, sample, of_regions, image_hash)
+        return annotator.resumed(sample, list(filter(is_unlabelled, results)), others, image_hash)
+
+    labels_changed = earlier["data"]["annotations_hash"] != job.dataset.digest
+    resuming.keep_current(journal, job.samples, sort, labels_changed)
 
 
-def _as_json(value: Any) -> Any:
-    """None for what JSON cannot hold, such as NaN."""
-    with suppress(TypeError, ValueError, RecursionError):
-        json.dumps(value, allow_nan=False)
-        return value
-    return None
+def _blanks(annotator: Annotator, sample: Sample) -> list[Record]:
+    try:
+        image = sample.read()
+        lines, _ = annotator.blanks(sample, image, checked_size(sample, image))
+    except InvalidInput:
+        return []
+    return [line for line in lines if "error" not in line]
 
 
-def _verdict(line: Record, caption: Caption) -> Record:
-    own = [each.confidence for each in caption.label_scores if each.text == line["category"]]
-    # Significant digits, since the most doubtful labels are told apart far below 0.0001.
-    chance = {"category_probability": float(f"{own[0]:.3g}")} if own else {}
-    return {"label_scores": line["label_scores"][:_LABELS_IN_AN_AUDIT], **chance}
+def _sorted_lines(
+    annotator: Annotator, sample: Sample, lines: list[Record], image_hash: str | None
+) -> Sorted:
+    inputs = {_key(line): line for line in annotator.inputs(sample)}
+    kept: dict[str, Record] = {}
+    outdated = []
+    for line in lines:
+        now = inputs.get(_key(line))
+        if now is None or not _is_current(line, now, image_hash):
+            outdated.append(line)
+            continue
+        # A found thing's or an answer's `segmentation` is a result.
+        if image_hash and not is_described(line) and annotator.unit != "questions":
+            line = {k: v for k, v in line.items() if k in now or k not in _PASSED_THROUGH}
+        if image_hash:
+            line = line | {key: now[key] for key in _PASSED_THROUGH if key in now}
+        if kept.setdefault(item_of(line), line) != line:  # a mere copy is dropped
+            outdated.append(line)
+    current = list(kept.values())
+    if annotator.describe and current and not has_every_thing(current):
+        return Sorted([], current + outdated)  # an image's things are found together
+    return Sorted(current, outdated)
 
 
-def _identity(line: Record) -> tuple[str, str]:
-    item: Any = line.get("annotation_id", line.get("question_id", ""))
-    return id_text(line["image_id"]), id_text("" if things.is_described(line) else item)
+def _is_current(line: Record, now: Record, image_hash: str | None) -> bool:
+    if image_hash is None:  # a photo that is away takes no result with it
+        return is_described(line) or repeats_the_same(line, now)
+    same_input = all(line.get(key) == now.get(key) for key in ("region_hash", "question"))
+    return same_input and line.get("image_hash") == image_hash

@@ -1,28 +1,49 @@
 """Running an experiment into a run folder, from wherever an earlier attempt stopped."""
 
+from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from lookhere.datasets import Dataset, Sample
-from lookhere.datasets.samples import id_text
+from lookhere.datasets.samples import id_text, log_left_out
 from lookhere.errors import InvalidInput
 from lookhere.results import ModelInfo
 from lookhere.text import words
+from lookhere_eval import migrate
 from lookhere_eval.jobs import resuming, sampling
 from lookhere_eval.jobs.client import Addresses, BulkClient
 from lookhere_eval.jobs.experiment import Experiment
-from lookhere_eval.jobs.fan_out import Spread, fan_out
-from lookhere_eval.jobs.settings import Options, resolve
-from lookhere_eval.journal import Journal, Manifest, Record
-from lookhere_eval.records import FORMAT_VERSION, RunFolder
+from lookhere_eval.jobs.fan_out import ImageTask, Spread, fan_out
+from lookhere_eval.jobs.recording import Recording
+from lookhere_eval.jobs.resuming import Sorted
+from lookhere_eval.jobs.settings import Options, Settings, resolve
+from lookhere_eval.journal import ImageIndex, Journal, Manifest, Record
+from lookhere_eval.manifests import new_manifest
+from lookhere_eval.records import RunFolder
 from lookhere_eval.scoring.study import NEIGHBOURS
 
 
 def needs_vqa(dataset: Dataset, out: Path, options: Options) -> bool:
     """It also refuses unusable data, before a model is loaded for it."""
-    scoped = _scoped(options, _earlier(RunFolder(out)))
+    scoped = _scoped(options, earlier_manifest(RunFolder(out)))
     return any(sample.questions for sample in _samples(dataset, scoped))
+
+
+def hosted_roles(options: Options, earlier: Manifest | None) -> list[str]:
+    """The models that the captioner's service must run, but for the second look."""
+    recorded = earlier["settings"] if earlier else {}
+    if options.describes or recorded.get("describes"):
+        return ["segmenter", "finder"]
+    finds = options.grounds or options.asks or recorded.get("grounds") or recorded.get("asks")
+    return ["finder"] if finds else []
+
+
+def earlier_manifest(run: RunFolder) -> Manifest | None:
+    """It refuses a folder in which the run would replace another's file."""
+    earlier = resuming.earlier_manifest(run.records_path, run.manifest_path)
+    run.check_reports()
+    return earlier
 
 
 def evaluate(
@@ -32,29 +53,77 @@ def evaluate(
     run = RunFolder(out)
     # Locked first: a second run must be told at once, not after queueing behind the first.
     with Journal(run.records_path) as journal:
-        earlier = _earlier(run)
+        earlier = earlier_manifest(run)
         scoped = _scoped(options, earlier)
-        if options.limit is None and (scoped.limit or len(dataset.samples)) < len(dataset.samples):
-            resuming.warn_of_limit(scoped.limit or 0)
+        if options.limit is None and scoped.limit and scoped.limit < len(dataset.samples):
+            resuming.warn_of_limit(scoped.limit, "use another --out")
         samples = _samples(dataset, scoped)
         experiment, manifest, models = _plan(dataset, samples, options, addresses, earlier)
-        resuming.claim(journal, run.manifest_path, manifest, earlier)
-        finished = {id_text(each.image["image_id"]): each.end_offset for each in run.images()}
-        journal.truncate(max(finished.values(), default=0))
-
-        def write(records: list[Record]) -> int:
-            journal.append(records)
-            return 1
-
-        if remaining := [sample for sample in samples if id_text(sample.id) not in finished]:
-            results = fan_out(experiment, remaining, addresses, spread, models)
-            resuming.write_the_rest(results, write, len(finished), len(samples), "image")
+        log_left_out(samples, keeps_crowds=experiment.is_thesis)
+        if earlier:
+            recorded = Settings.from_record(earlier["settings"]).record() | earlier["settings"]
+            resuming.check_resumable(out, earlier | {"settings": recorded}, manifest, models)
+            _keep_current(journal, experiment, dataset, samples, earlier)
+        resuming.write_manifest(run.manifest_path, manifest)
+        record_the_rest(journal, Recording(experiment), samples, addresses, spread, models)
 
 
-def _earlier(run: RunFolder) -> Manifest | None:
-    return resuming.earlier_manifest(
-        "evaluate", run.records_path, run.manifest_path, FORMAT_VERSION
+def record_the_rest(
+    journal: Journal,
+    task: ImageTask,
+    samples: list[Sample],
+    addresses: Addresses,
+    spread: Spread,
+    models: Mapping[str, ModelInfo],
+) -> None:
+    """Run `task` on the samples that the journal lacks."""
+    finished = ImageIndex(journal.path).places.keys()
+
+    def write(records: list[Record]) -> int:
+        journal.append(records)
+        return 1
+
+    if remaining := [sample for sample in samples if id_text(sample.id) not in finished]:
+        results = fan_out(task, remaining, addresses, spread, models, bool(finished))
+        resuming.write_the_rest(results, write, len(finished), len(samples), "image")
+        if finished:
+            resuming.put_in_order(journal, samples)
+
+
+def sorted_records(records: list[Record], image_hash: str | None, labels_hash: str) -> Sorted:
+    """An image's records stay if they are all there, and its pixels and labels are the same."""
+    images = [record for record in records if record.get("kind") == "image"]
+    if not any("width" in image for image in images):  # it was interrupted, or it failed
+        return Sorted([], [])
+    image = images[0]
+    is_current = (
+        image.get("records") == len(records)
+        and image.get("labels_hash") == labels_hash
+        and image_hash in (None, image.get("image_hash"))
     )
+    return Sorted(records, []) if is_current else Sorted([], records)
+
+
+def _keep_current(
+    journal: Journal,
+    experiment: Experiment,
+    dataset: Dataset,
+    samples: list[Sample],
+    earlier: Manifest,
+) -> None:
+    migration = None
+    if migrate.is_old(earlier):
+        migration = migrate.Migration(earlier, journal.path, dataset, samples)
+
+    def sort(sample: Sample, records: list[Record], image_hash: str | None) -> Sorted:
+        labels_hash = experiment.labels_hash(sample)
+        if migration:
+            hashes = {"image_hash": image_hash, "labels_hash": labels_hash}
+            records = migration.records(records, sample, hashes)
+        return sorted_records(records, image_hash, labels_hash)
+
+    labels_changed = earlier["data"]["annotations_hash"] != dataset.digest
+    resuming.keep_current(journal, samples, sort, labels_changed)
 
 
 def _scoped(options: Options, earlier: Manifest | None) -> Options:
@@ -63,11 +132,14 @@ def _scoped(options: Options, earlier: Manifest | None) -> Options:
     return Options(
         limit=options.limit or recorded.get("limit"),
         outside_coco=options.outside_coco or recorded.get("outside_coco"),
+        no_questions=options.no_questions or recorded.get("no_questions"),
     )
 
 
 def _samples(dataset: Dataset, options: Options) -> list[Sample]:
     samples = dataset.samples[: options.limit]
+    if options.no_questions:
+        samples = [replace(sample, questions=[]) for sample in samples]
     if options.outside_coco:
         outside = sampling.categories_outside_coco(dataset)
         samples = [
@@ -94,19 +166,21 @@ def _plan(
 ) -> tuple[Experiment, Manifest, dict[str, ModelInfo]]:
     """The experiment, its manifest, and the models that it will run on."""
     with closing(BulkClient(addresses)) as client:
-        served = client.models()
-        models = resuming.as_recorded(served, earlier)
+        models = client.models(hosted_roles(options, earlier))
+        settings = resolve(options, dataset, models, earlier["settings"] if earlier else None)
+        known_answers = models["vqa"].answers if "vqa" in models else ()
+        experiment = Experiment.planned(settings, dataset, samples, known_answers)
+        client.check_readable(replace(settings.like, labels=experiment.labels))
         name_words = sorted({word for name in dataset.categories for word in words(name)})
         neighbours = client.nearest_words(name_words, NEIGHBOURS)
-    settings = resolve(options, dataset, models, earlier["settings"] if earlier else None)
-    known_answers = models["vqa"].answers if "vqa" in models else ()
-    experiment = Experiment.planned(settings, dataset, samples, known_answers)
-    manifest = resuming.new_manifest(FORMAT_VERSION, asdict(settings), dataset, samples, models)
+    if not settings.has_second_look:
+        models.pop("namer", None)
+    manifest = new_manifest(settings.record(), dataset, samples, models)
     manifest |= {
         "categories": dataset.categories,
         "synonyms": dict(dataset.synonyms),
         # Such data, as LVIS, labels only some classes in each image: it cannot show one absent.
-        "partly_labelled": bool(dataset.in_coco) or settings.outside_coco,
+        "partly_labelled": dataset.partly_labelled or settings.outside_coco,
         "neighbours": neighbours,
     }
-    return experiment, manifest, served
+    return experiment, manifest, models

@@ -5,7 +5,7 @@ The driver reads the images and writes the results, so workers need no shared fi
 
 import itertools
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence, ValuesView
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -84,7 +84,7 @@ class _Worker:
         except InvalidInput as error:
             return error if error.field == "address" else self._task.failed(sample, error)
         except ImageFault as error:
-            fault = InvalidInput("image", f"{sample.path} always fails: {error}")
+            fault = InvalidInput("image", f"{sample.name} always fails: {error}")
             return _Faulted(self._task.failed(sample, fault), fault)
         except LookhereError as error:  # returned, or Ray would bury its message in a traceback
             return error
@@ -96,9 +96,10 @@ def fan_out(
     addresses: Addresses,
     spread: Spread,
     models: Mapping[str, ModelInfo],
+    has_worked: bool = False,
 ) -> Generator[list[Record], None, None]:
-    """Each sample's records, in order."""
-    on_gpu = models["captioner"].device.startswith("cuda")
+    """Each sample's records, in order. `has_worked`: other images of this job have passed."""
+    on_gpu = any(model.device.startswith("cuda") for model in models.values())
     batch_size = spread.batch_size or (8 if on_gpu else 2)
     remaining = iter(samples)
     batches = (
@@ -108,24 +109,25 @@ def fan_out(
     setup = task, addresses, models
     served = _on_ray(setup, batches, spread) if spread.workers else _here(setup, batches)
     with closing(served):
-        yield from _records(itertools.chain.from_iterable(served))
+        outcomes: Iterator[Outcome] = itertools.chain.from_iterable(served)
+        for outcome in outcomes if has_worked else _once_one_passes(outcomes):
+            if isinstance(outcome, LookhereError):
+                raise outcome
+            yield outcome.records if isinstance(outcome, _Faulted) else outcome
 
 
-def _records(outcomes: Iterator[Outcome]) -> Iterator[list[Record]]:
-    """An error's line counts as done, so the first faults are held back until an image passes."""
+def _once_one_passes(outcomes: Iterator[Outcome]) -> Iterator[Outcome]:
+    """The first faults are held back: they may be the service's, and not the images'."""
     held: list[Outcome] = []
     for outcome in outcomes:
+        if isinstance(outcome, LookhereError):
+            raise outcome
         held.append(outcome)
         if not isinstance(outcome, _Faulted):
             break
         if len(held) == _FIRST_FAULTS:
             raise LookhereError(f"the first {len(held)} images failed; {outcome.error.problem}")
-    if held and isinstance(held[-1], LookhereError):
-        raise held[-1]
-    for outcome in itertools.chain(held, outcomes):
-        if isinstance(outcome, LookhereError):
-            raise outcome
-        yield outcome.records if isinstance(outcome, _Faulted) else outcome
+    yield from itertools.chain(held, outcomes)
 
 
 def _ready_to_send(sample: Sample) -> tuple[Sample, bytes | InvalidInput]:
@@ -140,8 +142,11 @@ def _ready_to_send(sample: Sample) -> tuple[Sample, bytes | InvalidInput]:
 
 def _is_too_deep(level: list[Any]) -> bool:
     for _ in range(_DEEPEST):
-        inner = (each.values() if isinstance(each, dict) else each for each in level)
-        level = [item for each in inner if isinstance(each, list | ValuesView) for item in each]
+        inner: list[Any] = []
+        for value in level:
+            if isinstance(value, dict | list):
+                inner += value.values() if isinstance(value, dict) else value
+        level = inner
         if not level:
             return False
     return True

@@ -1,56 +1,41 @@
-"""What both long jobs do around their work: the manifest, resuming under it, and progress.
+"""What both long jobs do around their work: resuming under a manifest, and progress.
 
-On resuming, an option that the user does not state takes its recorded value, and one that the
-manifest lacks takes its value from `BEFORE_IT_EXISTED`. Today's defaults play no part.
+On resuming, an option that the user does not state takes its recorded value, whatever today's
+default is. Results that still match their image and labels are kept, and the rest is made again.
 """
 
-import hashlib
 import json
 import logging
-from collections.abc import Callable, Generator, Mapping, Sequence
+import shutil
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import fields, replace
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import NamedTuple
 
 from tqdm import tqdm
 
-from lookhere.datasets import Dataset, Sample
+from lookhere.datasets import Sample
+from lookhere.datasets.samples import id_text
 from lookhere.errors import InvalidInput
 from lookhere.results import ModelInfo
-from lookhere.stored_files import check_unchanged, read_versioned, write_atomically
-from lookhere.targets import Decoding, Steering
-from lookhere_eval.journal import Journal, Manifest, Record
+from lookhere.stored.files import check_unchanged, write_atomically
+from lookhere.stored.outputs import is_manifest
+from lookhere_eval import migrate
+from lookhere_eval.identity import file_hashes
+from lookhere_eval.journal import ImageIndex, Journal, Manifest, Record
 
 logger = logging.getLogger(__name__)
 
-Group = TypeVar("Group", Steering, Decoding)
 
-# A new option goes here, with the value under which a job behaves as it did without it.
-BEFORE_IT_EXISTED: dict[str, dict[str, Any]] = {
-    "steering": {},
-    "decoding": {"instruction": ""},
-    "annotate": {
-        "zoom": False,
-        "distinct": False,
-        "labels": [],
-        "repeats_input": False,
-        "audits": False,
-        "segment": False,
-        "describe": None,
-    },
-    "evaluate": {
-        "baseline": None,
-        "region_kinds": ["box"],
-        "counts_same_class": False,
-        "brief": False,
-        "outside_coco": False,
-        "zooms": 0,
-        "label_images": 0,
-        "pairs": 0,
-    },
-}
+class Sorted(NamedTuple):
+    """One image's earlier records. Those in neither list, such as errors, hold no result."""
+
+    kept: list[Record]
+    outdated: list[Record]
+
+
+# From a sample, its records, and its image's hash (None if that cannot be read just now).
+Sorter = Callable[[Sample, list[Record], str | None], Sorted]
 
 
 def check_images(samples: Sequence[Sample]) -> list[Sample]:
@@ -63,87 +48,65 @@ def check_images(samples: Sequence[Sample]) -> list[Sample]:
     return missing
 
 
-def earlier_manifest(job: str, lines: Path, path: Path, newest_version: int) -> Manifest | None:
-    """What `lines` were written under, with every option of today; None if there are none."""
-    if not lines.is_file() or lines.stat().st_size == 0:
+def earlier_manifest(lines: Path, path: Path) -> Manifest | None:
+    """What `lines` were written under; None if there are none. Another's files are refused."""
+    if lines.exists() and not lines.is_file():
+        raise InvalidInput("out", f"cannot write {lines}: it is a folder or a device")
+    if not lines.exists() or lines.stat().st_size == 0:
+        if path.exists() and not is_manifest(path):
+            raise InvalidInput("out", f"{path} exists, and lookhere did not write it; move it")
         return None
     if not path.exists():
         raise InvalidInput("out", f"{lines} exists with no {path.name}; move it")
-    stored = read_versioned(path, newest_version)
+    stored = migrate.open_manifest(path)
     try:
-        settings = BEFORE_IT_EXISTED[job] | stored["settings"]
-        for group in ("steering", "decoding"):
-            settings[group] = BEFORE_IT_EXISTED[group] | settings[group]
-        stored["data"]["images"], stored["models"]["captioner"]["revision"]
-    except (KeyError, TypeError) as error:
+        settings, _ = stored["settings"], stored["data"]["annotations_hash"]
+        if "find" in settings or ("preset", "find") in dict(settings).items():
+            stored["models"]["finder"]["revision"]
+        else:
+            settings["decoding"], stored["models"]["captioner"]["revision"]
+    except (KeyError, TypeError, ValueError) as error:
         raise InvalidInput(str(path), f"is damaged ({error!r})") from error
-    return stored | {"settings": settings}
+    return stored
 
 
 def recorded_precisions(manifest: Path) -> dict[str, str]:
-    """By role. A missing or damaged manifest has none; `earlier_manifest` says what is wrong."""
+    return {role: model["precision"] for role, model in recorded_models(manifest).items()}
+
+
+def recorded_models(manifest: Path) -> dict[str, dict[str, str]]:
+    """By role, if the job has results. `earlier_manifest` says what is wrong with a manifest."""
+    name = manifest.name.removesuffix(".manifest.json")
+    lines = manifest.with_name("records.jsonl" if name == manifest.name else name)
     try:
+        if not lines.stat().st_size:
+            return {}
         models = json.loads(manifest.read_bytes())["models"]
-        return {role: str(model["precision"]) for role, model in models.items()}
+        return {
+            role: {"name": str(model.get("name")), "precision": str(model["precision"])}
+            for role, model in models.items()
+        }
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return {}
 
 
-def recorded_group(kind: type[Group], recorded: Mapping[str, Any]) -> Group:
-    """Options that only a later release knows are left for `claim` to refuse."""
-    return kind(
-        **{each.name: recorded[each.name] for each in fields(kind) if each.name in recorded}
-    )
+def warn_of_limit(limit: int, way_out: str) -> None:
+    logger.warning("This was begun on the first %d images only; for more, %s", limit, way_out)
 
 
-def warn_of_limit(limit: int) -> None:
-    logger.warning("This was begun on the first %d images only; for all, use another --out", limit)
+def limit_to_use(stated: int | None, recorded: int | None, images: int, way_out: str) -> int | None:
+    """A recorded limit holds unless one is stated. It warns if that leaves some images out."""
+    if stated is None and recorded and recorded < images:
+        warn_of_limit(recorded, way_out)
+    return stated or recorded
 
 
-def new_manifest(
-    format_version: int,
-    settings: Mapping[str, Any],
-    dataset: Dataset,
-    samples: Sequence[Sample],
-    models: Mapping[str, ModelInfo],
-) -> Manifest:
-    # Sizes stand in for the images' bytes: reading them all would hold up every resume.
-    sizes = [sample.file_size for sample in samples]
-    described = ("name", "revision", "precision", "device", "grid")
-    return {
-        "format_version": format_version,
-        "lookhere_version": version("lookhere"),
-        "settings": dict(settings),
-        "data": {
-            "images": len(samples),
-            "annotations_hash": dataset.digest,
-            "images_hash": hashlib.sha256(repr(sizes).encode()).hexdigest(),
-        },
-        "models": {
-            role: {key: getattr(model, key) for key in described} for role, model in models.items()
-        },
-    }
-
-
-def as_recorded(models: Mapping[str, ModelInfo], earlier: Manifest | None) -> dict[str, ModelInfo]:
-    """The models, with the recorded revision where the one served may stand in for it."""
-    recorded = earlier["models"]["captioner"]["revision"] if earlier else ""
-    captioner = models["captioner"]
-    # Labels are scored through the adapter under any policy.
-    scores_labels = earlier and any(map(earlier["settings"].get, ("labels", "label_images")))
-    # A run begun with no adapter uses none, so its model may gain one.
-    if recorded == captioner.revision.partition("+namer.")[0] and not scores_labels:
-        captioner = replace(captioner, revision=recorded)
-    return {**models, "captioner": captioner}
-
-
-def claim(journal: Journal, path: Path, manifest: Manifest, earlier: Manifest | None) -> None:
-    """Start under `manifest`, or check that what is already written was made under it."""
-    if earlier is None:
-        write_atomically(path, json.dumps(manifest, indent=2) + "\n")
-    else:
-        parts = ("settings", "data", "models")
-        check_unchanged(journal.path, _placeless(earlier), _placeless(manifest), parts)
+def check_resumable(
+    path: Path, earlier: Manifest, manifest: Manifest, served: Mapping[str, ModelInfo]
+) -> None:
+    """Refuse other settings or models than those that the results so far were made with."""
+    before = _placeless(migrate.with_adapter(earlier, served))
+    check_unchanged(path, before, _placeless(manifest), ("settings", "models"))
 
 
 def _placeless(manifest: Manifest) -> Manifest:
@@ -153,6 +116,64 @@ def _placeless(manifest: Manifest) -> Manifest:
         for role, model in manifest["models"].items()
     }
     return manifest | {"models": models}
+
+
+def write_manifest(path: Path, manifest: Manifest) -> None:
+    write_atomically(path, json.dumps(manifest, indent=2) + "\n")
+
+
+def keep_current(
+    journal: Journal, samples: Sequence[Sample], sort: Sorter, labels_changed: bool
+) -> None:
+    """Leave in the journal only what `sort` keeps. Outdated results move to a file beside it."""
+    index = ImageIndex(journal.path)
+    by_id = {id_text(sample.id): sample for sample in samples}
+    hashes = file_hashes({image: by_id[image].path for image in index.places if image in by_id})
+
+    def outcomes() -> Iterator[tuple[str, list[Record], Sorted]]:
+        for image, records in index.read():
+            if image in by_id:
+                yield image, records, sort(by_id[image], records, hashes[image])
+            else:
+                yield image, records, Sorted([], [r for r in records if "error" not in r])
+
+    differs, with_results, strangers, outdated = False, 0, 0, 0
+    for image, records, outcome in outcomes():
+        differs |= outcome.kept != records
+        outdated += len(outcome.outdated)
+        with_results += bool(outcome.kept or outcome.outdated)
+        if outcome.outdated and not outcome.kept:
+            seen = {record.get("image_hash") for record in outcome.outdated} - {None}
+            strangers += hashes.get(image) not in seen
+    if labels_changed and strangers > with_results / 2:
+        raise InvalidInput(
+            "out",
+            f"cannot resume {journal.path}: {strangers} of its {with_results} images are not in "
+            "this data as they were; it belongs to other data, so use another --out",
+        )
+    if outdated:
+        aside = journal.path.with_name(f"{journal.path.name}.outdated")
+        with Journal(aside) as archive:
+            shutil.copymode(journal.path, aside)
+            for _, _, outcome in outcomes():
+                archive.append(outcome.outdated)
+        logger.warning("%d lines no longer match the data, and are moved to %s", outdated, aside)
+    if differs:
+        journal.rewrite(record for _, _, outcome in outcomes() for record in outcome.kept)
+    else:
+        journal.truncate(index.end)
+
+
+def put_in_order(
+    journal: Journal,
+    samples: Sequence[Sample],
+    arrange: Callable[[Sample, list[Record]], list[Record]] = lambda _, records: records,
+) -> None:
+    """As an unbroken job leaves its lines. `arrange` orders those of one sample."""
+    index = ImageIndex(journal.path)
+    by_id = {id_text(sample.id): sample for sample in samples}
+    images = index.read(image for image in by_id if image in index.places)
+    journal.rewrite(record for image, own in images for record in arrange(by_id[image], own))
 
 
 def write_the_rest(

@@ -44,8 +44,9 @@ def valid_boxes(sample: Sample) -> list[tuple[Annotation, Box]]:
     """The boxes that can be scored."""
     valid = []
     for annotation in sample.annotations:
-        with suppress(InvalidInput):
-            valid.append((annotation, labelled_box(annotation, sample.size)))
+        if not annotation.is_ignored:
+            with suppress(InvalidInput):
+                valid.append((annotation, labelled_box(annotation, sample.size)))
     return valid
 
 

@@ -4,16 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
+from lookhere.asking import checked_like
 from lookhere.datasets import Dataset
 from lookhere.errors import InvalidInput
+from lookhere.options import THESIS_DECODING, THESIS_STEERING, Decoding, Steering
 from lookhere.policies import FORCING_ALONE, NAMED, Policy
 from lookhere.results import DEFAULT_LEVEL, LEVELS, ModelInfo
-from lookhere.targets import THESIS_DECODING, THESIS_STEERING, Decoding, Steering
-from lookhere_eval.jobs.client import check_supported
-from lookhere_eval.jobs.resuming import recorded_group
+from lookhere.targets import Target
+from lookhere_eval.jobs.client import check_supported, takes_second_look
 from lookhere_eval.jobs.sampling import LARGE, median_size, valid_boxes
+from lookhere_eval.manifests import options_record, recorded_options
 
 PRESETS = ("default", "thesis")
+SWEEPS = ("layers",)
 
 _THESIS_BOX_POLICIES = (
     "unlimited",
@@ -38,22 +41,29 @@ class Options:
     policy: str | None = None
     steering: Steering = field(default_factory=Steering)
     decoding: Decoding = field(default_factory=Decoding)
+    target_options: Mapping[str, Any] | None = None
     crops: int | None = None
     crop_margin: float | None = None
     brief: bool | None = None
     outside_coco: bool | None = None
+    no_questions: bool | None = None
     zooms: int | None = None
     label_images: int | None = None
     pairs: int | None = None
+    asks: int | None = None
+    describes: int | None = None
+    grounds: int | None = None
+    no_boxes: bool | None = None
+    sweep: str | None = None
 
     def __post_init__(self) -> None:
         if self.preset not in (None, *PRESETS):
             raise InvalidInput("preset", f"{self.preset!r} is not one of {', '.join(PRESETS)}")
+        if self.sweep not in (None, *SWEEPS):
+            raise InvalidInput("sweep", f"{self.sweep!r} is not one of {', '.join(SWEEPS)}")
         if self.preset == "thesis":
-            # Spelling out one of the default experiment's own values asks for nothing.
-            harmless = {"steering": Steering(), "decoding": Decoding(), "crops": _CROPS}
             for name, value in self.stated().items():
-                if name not in ("preset", "limit") and value and value != harmless.get(name):
+                if name not in ("preset", "limit") and value not in (Steering(), Decoding()):
                     raise InvalidInput(name, "the thesis preset fixes this; leave one of them out")
 
     def stated(self) -> dict[str, Any]:
@@ -82,12 +92,50 @@ class Settings:
     crop_margin: float = 0  # above 0, also crop with this margin, as a share of the box's sides
     baseline: str | None = None  # a policy to run on every box as a control
     region_kinds: tuple[str, ...] = ("box",)  # the ways to point at an object
-    counts_same_class: bool = False  # a box's record says how many others share its category
     brief: bool = False  # no sweep, no uniform map, only "other" questions at one level
     outside_coco: bool = False  # draw only boxes of classes that COCO lacks
+    no_questions: bool = False  # leave them out, so that no VQA model is needed
     zooms: int = 0  # images whose small boxes are captioned again with zoom
     label_images: int = 0  # images whose boxes are given the best of the data set's class names
     pairs: int = 0  # images in which two objects get one caption, in order
+    asks: int = 0  # images whose questions are also put to `ask`
+    sweep: str | None = None  # "layers": caption large boxes again, forcing only some layers
+    sweep_policy: str | None = None
+    layer_count: int = 0  # the captioner's, if they are swept
+    describes: int = 0  # images that are described
+    grounds: int = 0  # images whose caption, and whose boxes' captions, are grounded
+    no_boxes: bool = False  # caption none but for `grounds`
+    list_penalty_stated: bool = False  # if not, unforced captions go by the service's default
+    target_options: Mapping[str, Any] = field(default_factory=dict)  # any others, on every target
+
+    @property
+    def like(self) -> Target:
+        """The options of a steered caption."""
+        groups: dict[str, Any] = {"steering": self.steering, "decoding": self.decoding}
+        return Target(policy=self.policy, **groups, **self.target_options)
+
+    @property
+    def has_second_look(self) -> bool:
+        return not self.like.skip_second_look
+
+    def record(self) -> dict[str, Any]:
+        own = {name: value for name, value in vars(self).items() if name != "target_options"}
+        return own | options_record(self.like)
+
+    @classmethod
+    def from_record(cls, recorded: Mapping[str, Any]) -> "Settings":
+        """What the record lacks has its default."""
+        values: dict[str, Any] = {}
+        for name in cls.__dataclass_fields__.keys() & recorded.keys():
+            value = recorded[name]
+            values[name] = tuple(value) if isinstance(value, list) else value
+        like = recorded_options(recorded)
+        others = {name: value for name, value in like.stated().items() if name != "policy"}
+        values |= {"steering": like.steering, "decoding": like.decoding, "target_options": others}
+        try:
+            return cls(**values)
+        except TypeError as error:
+            raise InvalidInput("out", f"the run's manifest is damaged ({error})") from error
 
 
 def resolve(
@@ -99,7 +147,7 @@ def resolve(
     """The stated options over the `recorded` settings, or over the preset's."""
     captioner, stated = models["captioner"], options.stated()
     if recorded:
-        base = _from_record(recorded)
+        base = Settings.from_record(recorded)
     elif options.preset == "thesis":
         base = _thesis(dataset, models)
     else:
@@ -109,24 +157,47 @@ def resolve(
     else:
         stated["steering"] = options.steering.over(base.steering)
         stated["decoding"] = options.decoding.over(base.decoding)
+        stated["target_options"] = {**base.target_options, **(options.target_options or {})}
+        if options.decoding.list_penalty is not None:
+            stated["list_penalty_stated"] = True
     settings = replace(base, **stated)
+    if settings.sweep:
+        settings = _with_sweep(settings, captioner)
+    names = bool(settings.label_images or settings.describes)
+    if not recorded and not takes_second_look(settings.like, models, names):
+        skipping = {**settings.target_options, "skip_second_look": True}
+        settings = replace(settings, target_options=skipping)
+    if settings.asks:
+        checked_like(settings.like)
+    if settings.no_boxes:
+        for name in ("crop_margin", "zooms", "label_images", "pairs", "sweep"):
+            if getattr(settings, name):
+                raise InvalidInput(name, "is about boxes, which --no-boxes leaves out")
+    if settings.grounds and (settings.policy != str(NAMED) or settings.decoding.prefix):
+        raise InvalidInput("grounds", "takes the named policy, with no prefix")
+    if settings.asks and "vqa" not in models:
+        raise InvalidInput("asks", "needs questions, and this run has none")
     for policy in (settings.policy, *settings.box_policies):
         check_supported(policy, captioner)
-    captioner.check_decoding(settings.decoding)
+    captioner.check_steering(settings.steering)
+    captioner.check_decoding(settings.decoding.over(captioner.decoding))
     needs = {"zooms": "zoom", "label_images": "score", "pairs": "in-order"}
+    needs |= {"describes": "describe", "grounds": "ground"}
     captioner.require({name: ability for name, ability in needs.items() if getattr(settings, name)})
     return settings
 
 
-def _from_record(recorded: Mapping[str, Any]) -> Settings:
-    known = {each.name: recorded[each.name] for each in fields(Settings) if each.name in recorded}
-    known = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
-    known["steering"] = recorded_group(Steering, recorded["steering"])
-    known["decoding"] = recorded_group(Decoding, recorded["decoding"])
-    try:
-        return Settings(**known)
-    except TypeError as error:
-        raise InvalidInput("out", f"the run's manifest is damaged ({error})") from error
+def _with_sweep(settings: Settings, captioner: ModelInfo) -> Settings:
+    # A name that was chosen beforehand would hide what each layer does.
+    policy = str(FORCING_ALONE) if settings.policy == str(NAMED) else settings.policy
+    if not captioner.layers:
+        raise InvalidInput("sweep", f"{captioner.name} has no layers to choose from")
+    if settings.steering.layers:
+        raise InvalidInput("sweep", "picks the layers itself; leave out --layers")
+    if not Policy.parse(policy).forces:
+        raise InvalidInput("sweep", f"would show nothing, since {policy} never forces")
+    check_supported(policy, captioner)
+    return replace(settings, sweep_policy=policy, layer_count=captioner.layers)
 
 
 def _thesis(dataset: Dataset, models: Mapping[str, ModelInfo]) -> Settings:
@@ -140,6 +211,7 @@ def _thesis(dataset: Dataset, models: Mapping[str, ModelInfo]) -> Settings:
         large=median_size([box for each in dataset.samples for _, box in valid_boxes(each)]),
         steering=THESIS_STEERING,
         decoding=THESIS_DECODING,
+        list_penalty_stated=True,
     )
 
 
@@ -161,7 +233,6 @@ def _default(options: Options, models: Mapping[str, ModelInfo]) -> Settings:
         crops=_CROPS,
         baseline=str(FORCING_ALONE) if str(FORCING_ALONE) in controls else None,
         region_kinds=("box",) if options.outside_coco else ("box", "mask", "point"),
-        counts_same_class=True,
     )
 
 

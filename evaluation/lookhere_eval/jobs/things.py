@@ -3,30 +3,30 @@
 from pycocotools import mask as coco_masks
 
 from lookhere.descriptions import Description
+from lookhere.records import span_records
+from lookhere_eval.identity import THING_COUNT
 from lookhere_eval.journal import Record
 
-# How many things its image has. They are numbered from 1, so the last line has this for an id.
-_COUNT = "image_regions"
-NOTHING: Record = {"annotation_id": 0, _COUNT: 0}
+NOTHING: Record = {"annotation_id": 0, THING_COUNT: 0}
 
 
 def lines_of(start: Record, found: Description) -> list[Record]:
     """`start` has what is known of the image."""
-    shared = {"image_caption": found.caption, _COUNT: len(found.regions)}
+    shared = {"image_caption": found.caption, THING_COUNT: len(found.regions)}
+    if found.spans:
+        shared["image_spans"] = span_records(found.spans)
     lines = []
     for number, thing in enumerate(found.regions, 1):
-        record = thing.record(found.receipt.image_size)
-        runs = record.pop("segmentation")
-        # COCO's own compression, as a list of runs would not fit in a spreadsheet's cell.
-        packed = coco_masks.frPyObjects(runs, *runs["size"])["counts"].decode()
-        placed = {"xywh": record["bbox"], "segmentation": runs | {"counts": packed}}
-        lines.append(start | {"annotation_id": number} | record | shared | placed)
+        record = placed(thing.record(found.receipt.image_size))
+        lines.append(start | {"annotation_id": number} | record | shared)
     return lines or [start | NOTHING | shared]
 
 
-def is_described(line: Record) -> bool:
-    return _COUNT in line
-
-
-def has_more_to_come(line: Record) -> bool:
-    return is_described(line) and line["annotation_id"] != line[_COUNT]
+def placed(record: Record) -> Record:
+    """A thing's JSON with its box and any mask as a line has them."""
+    record = record | {"xywh": record["bbox"]}
+    if runs := record.get("segmentation"):
+        # COCO's own compression, as a list of runs would not fit in a spreadsheet's cell.
+        packed = coco_masks.frPyObjects(runs, *runs["size"])["counts"].decode()
+        record["segmentation"] = runs | {"counts": packed}
+    return record

@@ -9,8 +9,7 @@ from PIL import Image
 
 from lookhere.images import encode_jpeg, encode_png, load_image
 from lookhere.regions import Box
-from lookhere.render import heat, picture
-from lookhere.text import words
+from lookhere.show.render import heat, picture
 from lookhere_eval.journal import Manifest, Record
 from lookhere_eval.records import STEERED, UNFORCED, ImageRecords, unpack_attention
 from lookhere_eval.scoring.headline import headline_measure
@@ -19,6 +18,7 @@ from lookhere_eval.scoring.subjects import Subjects
 
 _SIDE = 320
 _MOST_OF_A_KIND = 16
+_TITLES = {True: "Successes", False: "Failures", None: "Not scored"}
 
 
 @dataclass(frozen=True)
@@ -40,20 +40,20 @@ def data_url(kind: str, data: bytes) -> str:
 
 
 def gallery(examples: Sequence[ImageRecords], manifest: Manifest) -> dict[str, list[Panel]]:
-    """A success is a hit in the headline table, or holds the question's answer."""
-    subjects = Subjects(manifest["categories"], manifest.get("synonyms", {}))
-    panels: dict[str, list[Panel]] = {"Successes": [], "Failures": []}
+    """A success is what the headline table counts as a hit, by the same rules."""
+    subjects = Subjects(manifest["categories"], manifest["synonyms"])
+    panels: dict[str, list[Panel]] = {title: [] for title in _TITLES.values()}
     for records in examples:
         photo = load_image(base64.b64decode(records.by_kind["example"][0]["jpeg"]))
         for label, caption, boxes, success in _judged(records, manifest["settings"], subjects):
-            if len(kind := panels["Successes" if success else "Failures"]) < _MOST_OF_A_KIND:
+            if len(kind := panels[_TITLES[success]]) < _MOST_OF_A_KIND:
                 kind.append(_panel(records, photo, label, caption, boxes))
     return {title: found for title, found in panels.items() if found}
 
 
 def _judged(
     records: ImageRecords, settings: Manifest, subjects: Subjects
-) -> Iterator[tuple[str, Record, list[Box], bool]]:
+) -> Iterator[tuple[str, Record, list[Box], bool | None]]:
     for box in records.by_kind["box"]:
         caption = records.caption(STEERED, settings["policy"], box["id"])
         if caption and "attention" in caption:
@@ -63,11 +63,10 @@ def _judged(
     for asked in records.by_kind["question"]:
         caption = records.caption(STEERED, settings["policy"], asked["id"], settings["levels"][-1])
         if caption and "attention" in caption:
-            answer = asked["answer"] or asked["prediction"]
-            success = overlaps(caption["text"], asked["text"], answer)["answer"]
-            # The study's stems keep "wooden" from "wood", which a reader would call right.
-            success |= any(f"{each}en" in words(caption["text"]) for each in words(answer))
-            yield f"{asked['text']} ({answer})", caption, [], success
+            answer, holds = asked["answer"], None
+            if answer is not None:
+                holds = overlaps(caption["text"], asked["text"], answer)["answer"]
+            yield f"{asked['text']} ({answer or asked['prediction']})", caption, [], holds
 
 
 def _panel(

@@ -4,7 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lookhere.render import COLOURS
+from lookhere.show.render import COLOURS
 from lookhere_eval.report.table import Plot, at
 
 _PRICES = {
@@ -14,6 +14,11 @@ _PRICES = {
 }
 _LABEL_GAP = 6.0  # points of coverage
 _MARKERS = "osD^vP<>"
+# What matplotlib draws in black follows the reader's light or dark mode.
+_THEME = b"""<style>
+  svg { color: #000; fill: currentColor }
+  @media (prefers-color-scheme: dark) { svg { color: #fff } }
+</style>"""
 
 
 def strength_plots(metrics: Mapping[str, Any], policies: Sequence[str]) -> list[Plot]:
@@ -72,10 +77,33 @@ def coverage_plots(by_threshold: Mapping[str, Any]) -> list[Plot]:
     return [Plot("Precision against coverage, as the confidence threshold rises", _svg(figure))]
 
 
+def layer_plot(measure: str, series: Mapping[str, Sequence[Any]], unforced: float) -> Plot:
+    """`series` has, under each line's label, a figure for each layer."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    figure = Figure(figsize=(3.7, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for (label, points), colour, marker in zip(series.items(), COLOURS, _MARKERS, strict=False):
+        layers, values = range(len(points)), [point["value"] for point in points]
+        low, high = zip(
+            *(point["interval"] or [point["value"]] * 2 for point in points), strict=True
+        )
+        axes.fill_between(layers, low, high, color=colour, alpha=0.2, linewidth=0)
+        axes.plot(layers, values, marker=marker, color=colour, label=label, clip_on=False)
+    axes.axhline(unforced, color="grey", linestyle="--", label="Unforced")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(xlabel="Layer", ylabel=f"{measure} (%)", ylim=(0, 100))
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=2, frameon=False)
+    return Plot(f"{measure}, by the layers that are forced", _svg(figure))
+
+
 def _svg(figure: Any) -> bytes:
     from matplotlib import rc_context
 
     svg = io.BytesIO()
     with rc_context({"svg.hashsalt": "lookhere"}):
-        figure.savefig(svg, format="svg", metadata={"Date": None})
-    return svg.getvalue()
+        figure.savefig(svg, format="svg", metadata={"Date": None}, transparent=True)
+    themed = svg.getvalue().replace(b"#000000", b"currentColor")
+    return themed.replace(b"</svg>", _THEME + b"</svg>")

@@ -7,7 +7,8 @@ from lookhere_eval.journal import Manifest
 from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM
 from lookhere_eval.report.plot import coverage_plots, strength_plots
 from lookhere_eval.report.table import Bars, Cell, Table, at, cell
-from lookhere_eval.scoring.steering import BASELINE, OTHER, UNZOOMED
+from lookhere_eval.scoring.steering import BASELINE, NO_NAMER, OTHER, UNZOOMED
+from lookhere_eval.scoring.tally import Key
 
 Metrics = Mapping[str, Any]
 
@@ -20,6 +21,7 @@ _TITLES = {
     CROP_MARGIN: "Crop with margin",
     BASELINE: "Forcing alone",
     UNZOOMED: "No zoom",
+    NO_NAMER: "--namer none",
     STEERED: "Steered",
 }
 _SINGLE_SUBJECT = {
@@ -36,18 +38,29 @@ _OUTSIDE_COCO = {
     "Boxes outside COCO's classes, with zoom": ("zoomed", "subject"),
 }
 _BESIDE_IT = {
+    "Right name, large boxes": ("large", "name"),
+    "Right name, small boxes": ("small", "name"),
+    "Right name": ("outside", "name"),
+    "Right name, with zoom": ("zoomed", "name"),
+    "Right name, masks": ("masks", "name"),
+    "Right name, points": ("points", "name"),
+    "Unsure names": ("boxes", "unsure"),
     "Bare names": ("boxes", "bare"),
+    "Bare names, among sure ones": ("boxes", "bare_sure"),
     "Captions that name an absent object (CHAIR)": ("boxes", "chair_captions"),
     "Questions: the caption holds the answer": ("questions:other", "answer"),
     "Questions: it names an absent object": ("questions:other", "chair_captions"),
     "Best label is right, large boxes": ("large", "label"),
     "Best label is right, small boxes": ("small", "label"),
     "Best label is right": ("outside", "label"),
+    "No label, where none is right": ("boxes", "no_label"),
+    "No label, though the best was right": ("boxes", "label_lost"),
     "Two objects: both named": ("pairs", "both"),
     "Two objects: both named, in order": ("pairs", "in_order"),
 }
 _LOWER_IS_BETTER = ("bare", "chair_captions")
 _POINTERS = {"boxes": "Boxes", "masks": "Masks", "points": "Points", "zoomed": "Zoomed boxes"}
+_POINTERS |= {f"{group}:{NO_NAMER}": f"{label}, --namer none" for group, label in _POINTERS.items()}
 _ANYWHERE = {
     "Large boxes: names the object": ("large", "names"),
     "Large boxes that unforced missed: names it": ("large", "names_new"),
@@ -69,17 +82,26 @@ _PRICES = {
 _LEAST_OF_A_TYPE = 5
 
 
-def headline(metrics: Metrics, settings: Manifest) -> str | None:
-    """The first table's first row, as a sentence."""
-    leading = _OUTSIDE_COCO if settings.get("outside_coco") else _SINGLE_SUBJECT
+def leading_measures(settings: Manifest) -> list[tuple[Key, str]]:
+    """The keys of the figures that may lead a report, in order, with what each counts."""
+    leading = _OUTSIDE_COCO if settings["outside_coco"] else _SINGLE_SUBJECT
     rows = [(label, path, "was about the thing pointed at") for label, path in leading.items()]
     rows.append(("Questions", ("questions:other", "answer"), "held the answer"))
+    measures: list[tuple[Key, str]] = []
     for label, path, outcome in rows:
-        if (ours := at(metrics, "steering", *path, STEERED)).get("value") is not None:
-            unforced = at(metrics, "steering", *path, UNFORCED)["value"]
+        counted = f"For {label[0].lower()}{label[1:]}, the steered caption {outcome}"
+        measures.append((("steering", *path, STEERED), counted))
+    return measures
+
+
+def headline(metrics: Metrics, settings: Manifest) -> str | None:
+    """The first table's first row, as a sentence."""
+    for key, counted in leading_measures(settings):
+        if (ours := at(metrics, *key)).get("value") is not None:
+            unforced = at(metrics, *key[:-1], UNFORCED)["value"]
             return (
-                f"For {label[0].lower()}{label[1:]}, the steered caption {outcome} in {ours['n']} "
-                f"of {ours['of']} cases ({ours['value']:.0f}%), against {unforced:.0f}% unforced."
+                f"{counted} in {ours['n']} of {ours['of']} cases ({ours['value']:.0f}%), "
+                f"against {unforced:.0f}% unforced."
             )
     return None
 
@@ -92,6 +114,7 @@ def steering_tables(metrics: Metrics, settings: Manifest) -> Iterator[Table]:
         _named_anywhere(metrics, settings),
         _paired(metrics),
         _price(metrics),
+        _absent_objects(metrics),
         _strength(metrics, settings["box_policies"]),
         _vqa(metrics),
         _question_types(metrics),
@@ -114,7 +137,7 @@ def _columns(
 
 
 def _subject_tables(metrics: Metrics, settings: Manifest) -> Iterator[Table]:
-    is_outside = settings.get("outside_coco")
+    is_outside = settings["outside_coco"]
     leading = _OUTSIDE_COCO if is_outside else _SINGLE_SUBJECT
     paths = {
         label: path
@@ -123,7 +146,7 @@ def _subject_tables(metrics: Metrics, settings: Manifest) -> Iterator[Table]:
     }
     controls = [
         each
-        for each in (*_CONTROLS, BASELINE, UNZOOMED)
+        for each in (*_CONTROLS, BASELINE, UNZOOMED, NO_NAMER)
         if any(at(metrics, "steering", *path, each) for path in paths.values())
     ]
     titles = [_TITLES[each] for each in controls]
@@ -140,6 +163,8 @@ def _subject_tables(metrics: Metrics, settings: Manifest) -> Iterator[Table]:
     }
     if ran := [name for name, did in sampled.items() if did]:
         note += f" On random samples only: {', '.join(ran)}."
+    if any(path[1] == "name" for path in paths.values()):
+        note += " A right name is judged in the same way, on the name where a caption has one."
     if BASELINE in controls:
         note += f" Forcing alone is {settings['baseline']}."
     rows = [
@@ -148,7 +173,7 @@ def _subject_tables(metrics: Metrics, settings: Manifest) -> Iterator[Table]:
     ]
     title = "Subject" if is_outside else "Single subject"
     bars = Bars(range(len(paths.keys() & leading.keys())), range(1, len(controls) + 2))
-    yield Table(title, note, ["Measure", *titles, _TITLES[STEERED]], rows, bars=bars)
+    yield Table(title, note, ["Measure", *titles, _TITLES[STEERED]], rows, bars=bars, is_main=True)
     rows = [
         [Cell(label), *(cell(f, signed=True) for f in _columns(metrics, "paired", path, controls))]
         for label, path in paths.items()
@@ -165,9 +190,9 @@ def _confidence(metrics: Metrics) -> Table:
         if (figures := at(metrics, "confidence", group))
     ]
     note = (
-        "How well name_confidence foretells a hit in the first table. AUC is the chance that a hit "
-        "is surer than a miss. Calibration error is the mean gap between confidence and the share "
-        "of hits, over ten bins."
+        "How well name_confidence foretells a right name. AUC is the chance that a right name is "
+        "surer than a wrong one. Calibration error is the mean gap between confidence and the "
+        "share that is right, over ten bins."
     )
     plots = coverage_plots(at(metrics, "confidence", "boxes"))
     return Table("Confidence", note, ["Regions", "AUC", "Calibration error"], rows, plots=plots)
@@ -236,6 +261,17 @@ def _price(metrics: Metrics) -> Table:
     )
     columns = ["Items", "Caption", *_PRICES.values()]
     return Table("The price of control", note, columns, rows, labels=2)
+
+
+def _absent_objects(metrics: Metrics) -> Table:
+    figures = at(metrics, "absent_objects")
+    names = sorted((name for name in figures if figures[name]["n"]), key=lambda n: -figures[n]["n"])
+    rows = [[Cell(name), cell(figures[name])] for name in names]
+    note = (
+        "What CHAIR counted in the steered captions of boxes and questions, the most frequent "
+        "first. Of the captions that name the object, the percent whose image lacks it."
+    )
+    return Table("Absent objects (CHAIR)", note, ["Object", "Absent"], rows, detail=True)
 
 
 def _strength(metrics: Metrics, policies: Sequence[str]) -> Table:

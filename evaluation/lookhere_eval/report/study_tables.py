@@ -6,6 +6,7 @@ from typing import Any
 from lookhere_eval.journal import Manifest
 from lookhere_eval.report import published
 from lookhere_eval.report.table import Bars, Cell, Table, at, cell
+from lookhere_eval.scoring.tally import Key
 
 _NONE = (None,) * 4
 _VARIANTS = [
@@ -16,18 +17,22 @@ _VARIANT_COLUMNS = [
 ]
 
 
+def measure(settings: Manifest) -> tuple[Key, str]:
+    """The key of controllability under the run's own policy, and what it counts."""
+    policy = settings["policy"]
+    counted = f"Under {policy}, the caption held the boxed thing's exact name"
+    return ("controllability", policy, "k1", "all"), counted
+
+
 def headline(metrics: Mapping[str, Any], settings: Manifest) -> str | None:
-    """Controllability under the run's own policy, as a sentence."""
-    figure = at(metrics, "controllability", settings["policy"], "k1", "all")
-    if figure.get("value") is None:
+    key, counted = measure(settings)
+    if (figure := at(metrics, *key)).get("value") is None:
         return None
-    return (
-        f"Under {settings['policy']}, the caption held the boxed thing's exact name in "
-        f"{figure['n']} of {figure['of']} cases ({figure['value']:.0f}%)."
-    )
+    return f"{counted} in {figure['n']} of {figure['of']} cases ({figure['value']:.0f}%)."
 
 
 def study_tables(metrics: Mapping[str, Any], settings: Manifest) -> Iterator[Table]:
+    # Another preset has other maps and boxes, so it gets no published figures beside its own.
     detail = settings["preset"] != "thesis"
     policies = [each for each in settings["box_policies"] if at(metrics, "sensitivity", each)]
     if policies:
@@ -43,12 +48,14 @@ def _sensitivity(metrics: Mapping[str, Any], policies: list[str], detail: bool) 
     rows = []
     for policy in policies:
         figures = [at(metrics, "sensitivity", policy, *path) for path in paths]
-        rows.append([Cell(policy), *map(cell, figures, published.SENSITIVITY.get(policy, _NONE))])
+        theirs = _NONE if detail else published.SENSITIVITY.get(policy, _NONE)
+        rows.append([Cell(policy), *map(cell, figures, theirs)])
     note = (
         "Percent of box captions that differ from the self-attending caption (general) and from "
         "the same policy's control caption (method), with the mean word error rate of those that "
-        "differ. The published error rates were computed another way."
+        "differ."
     )
+    note += "" if detail else " The published error rates were computed another way."
     if uniform := at(metrics, "boxes", "uniform_map"):
         note += (
             f" {uniform['n']} of {uniform['of']} boxes set no cell or all, so their map is uniform."
@@ -61,8 +68,8 @@ def _controllability(metrics: Mapping[str, Any], policies: list[str], detail: bo
     rows = []
     for policy in policies:
         figures = [at(metrics, "controllability", policy, *path) for path in _VARIANTS]
-        theirs = (*published.CONTROLLABILITY.get(policy, _NONE), None, None)
-        rows.append([Cell(policy), *map(cell, figures, theirs)])
+        theirs = _NONE if detail else published.CONTROLLABILITY.get(policy, _NONE)
+        rows.append([Cell(policy), *map(cell, figures, (*theirs, None, None))])
     note = (
         "Percent of box captions with the category's exact name (k@1), or the name or one of its "
         "four nearest words (k@5). Distinct counts only boxes that the self-attending caption "
@@ -70,7 +77,9 @@ def _controllability(metrics: Mapping[str, Any], policies: list[str], detail: bo
     )
     columns = ["Policy", *_VARIANT_COLUMNS]
     bars = None if detail else Bars(range(len(rows)), range(1, 5))
-    return Table("Controllability", note, columns, rows, detail=detail, bars=bars)
+    return Table(
+        "Controllability", note, columns, rows, detail=detail, bars=bars, is_main=not detail
+    )
 
 
 def _per_category(metrics: Mapping[str, Any], policy: str) -> Table:
@@ -96,11 +105,12 @@ def _usefulness(metrics: Mapping[str, Any], settings: Manifest, detail: bool) ->
     for policy, level in [*keys, ("self-attending", "none")]:
         found = at(metrics, "usefulness", policy, level)
         figures = [at(found, name) for name in ("answer", "question", "either")]
-        theirs = published.USEFULNESS.get((policy, level), _NONE)
+        theirs = _NONE if detail else published.USEFULNESS.get((policy, level), _NONE)
         rows.append([Cell(policy), Cell(level), *map(cell, figures, theirs)])
     note = (
         'Percent of "other" questions whose caption shares a stem with the human answer, with the '
-        "question, or with either. The study's one control row is shown under each policy."
+        "question, or with either."
     )
+    note += "" if detail else " The study's one control row is shown under each policy."
     columns = ["Policy", "Level", "Answer", "Question", "Either"]
-    return Table("Usefulness", note, columns, rows, labels=2, detail=detail)
+    return Table("Usefulness", note, columns, rows, labels=2, detail=detail, is_main=not detail)

@@ -2,13 +2,17 @@
 
 import csv
 import io
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Figure = Mapping[str, Any]
+Models = Mapping[str, Mapping[str, Any]]  # a manifest's, by role
 
-LEAD = "Steered"
+LEAD, DIFFERENCE = "Steered", "Difference"
+FEW_IMAGES = 20  # with fewer, a bootstrap's intervals are too narrow
+_ROLES = "captioner", "vqa", "namer", "finder"
 _DIGITS = {"percent": 1, "score": 1, "mean": 2, "share": 3}
 
 
@@ -44,7 +48,11 @@ class Plot:
 
 @dataclass(frozen=True)
 class Table:
-    """The first `labels` columns name a row. A `detail` table is left out of the printout."""
+    """The first `labels` columns name a row.
+
+    A `detail` table is folded on the page, and left out of the printout. A terminal gets only
+    those that are main.
+    """
 
     title: str
     note: str
@@ -54,36 +62,37 @@ class Table:
     detail: bool = False
     bars: Bars | None = None
     plots: Sequence[Plot] = ()  # shown under the table
+    is_main: bool = False
+    # For a column whose figures are not from this run's models, those that they are from.
+    models: Mapping[int, Sequence[Models]] = field(default_factory=dict)
 
     def order(self) -> list[int]:
         """The page's order of columns: on a phone, the result must be beside its row's name."""
-        rest = sorted(range(self.labels, len(self.columns)), key=lambda i: self.columns[i] != LEAD)
+        rest = list(range(self.labels, len(self.columns)))
+        rest.sort(key=lambda at: self.columns[at] not in (LEAD, DIFFERENCE))
         return [*range(self.labels), *rest]
 
     def markdown(self) -> str:
-        lines = [list(self.columns), *([_escaped(str(cell)) for cell in row] for row in self.rows)]
+        lines = [[_escaped(str(cell)) for cell in row] for row in (self.columns, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         lines.insert(1, ["-" * width for width in widths])
         body = "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
-        return f"### {self.title}\n\n{self.note}\n\n{body}\n"
+        return f"### {self.title}\n\n{self.note}\n\n{body if self.rows else ''}\n"
 
 
-def as_csv(tables: Sequence[Table], models: Mapping[str, Mapping[str, Any]]) -> str:
+def as_csv(tables: Sequence[Table], models: Models) -> str:
     """One line for each figure. The byte order mark tells a spreadsheet that it is UTF-8."""
     text = io.StringIO("\ufeff")
     text.seek(1)
     writer = csv.writer(text)
     fields = ["table", "row", "column", "value", "low", "high", "n", "of", "published"]
-    writer.writerow([*fields, "captioner", "vqa"])
-    used = [
-        inert("{name}@{revision}".format(**models[role])) if role in models else ""
-        for role in ("captioner", "vqa")
-    ]
+    writer.writerow([*fields, *_ROLES])
     for table in tables:
         for row in table.rows:
             label = " / ".join(each.value for each in row[: table.labels])
-            for column, each in zip(table.columns, row, strict=True):
+            for at, (column, each) in enumerate(zip(table.columns, row, strict=True)):
                 if figure := each.figure:
+                    used = [_models(role, table.models.get(at, [models])) for role in _ROLES]
                     names = map(inert, (table.title, label, column))
                     ends = figure.get("interval") or (None, None)
                     # Only a percentage has a count of hits; a mean's `n` is a sum.
@@ -93,9 +102,21 @@ def as_csv(tables: Sequence[Table], models: Mapping[str, Mapping[str, Any]]) -> 
     return text.getvalue()
 
 
+def _models(role: str, runs: Sequence[Models]) -> str:
+    """For a difference between two models, both."""
+    names = ["{name}@{revision}".format(**run[role]) if role in run else "" for run in runs]
+    if len(set(names)) > 1:
+        return inert(" minus ".join(name or "none" for name in names))
+    return inert(names[0])
+
+
+_NUMBER = re.compile(r" *[-+][.,]?[0-9][0-9.,]*([eE][-+]?[0-9]+)?%? *")
+
+
 def inert(text: str) -> str:
-    """A spreadsheet would run a category named =1+1."""
-    return f"'{text}" if text.lstrip()[:1] in tuple("=+-@") or text[:1] in tuple("\t\r") else text
+    """A spreadsheet would run a category named =1+1. A number such as -3.5 stays a number."""
+    is_formula = text.lstrip()[:1] in tuple("=+-@") or text[:1] in tuple("\t\r")
+    return f"'{text}" if is_formula and not _NUMBER.fullmatch(text) else text
 
 
 def at(metrics: Mapping[str, Any], *path: str) -> Mapping[str, Any]:
@@ -103,6 +124,16 @@ def at(metrics: Mapping[str, Any], *path: str) -> Mapping[str, Any]:
     for part in path:
         metrics = metrics.get(part, {})
     return metrics
+
+
+def with_keys(metrics: Mapping[str, Any], *path: str) -> dict[str, Any]:
+    """The same, with each figure's path as its "key", so that a cell can be traced to it."""
+    if isinstance(metrics.get("unit"), str):
+        return {**metrics, "key": path}
+    return {
+        name: with_keys(branch, *path, name) if isinstance(branch, dict) else branch
+        for name, branch in metrics.items()
+    }
 
 
 def cell(figure: Figure, published: float | None = None, signed: bool = False) -> Cell:
@@ -119,7 +150,10 @@ def cell(figure: Figure, published: float | None = None, signed: bool = False) -
     return Cell(format(figure["value"], style), interval, count, theirs, figure)
 
 
+def printable(text: str) -> str:
+    """Names are the user's text, and may hold codes that a terminal would obey."""
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
 def _escaped(text: str) -> str:
-    """Category names are the user's text, and must not break the table or the terminal."""
-    printable = "".join(each if each.isprintable() else " " for each in text)
-    return printable.translate({ord(each): f"\\{each}" for each in "\\|<[*`&"})
+    return printable(text).translate({ord(each): f"\\{each}" for each in "\\|<[*`&"})

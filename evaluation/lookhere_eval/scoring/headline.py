@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from lookhere.results import SURE
 from lookhere_eval.journal import Manifest, Record
 from lookhere_eval.records import (
     IN_ORDER,
@@ -12,13 +13,15 @@ from lookhere_eval.records import (
     POINT,
     STEERED,
     UNFORCED,
+    UNLISTED,
+    WITHOUT_NAMER,
     ZOOMED,
     ImageRecords,
 )
 from lookhere_eval.scoring.mentions import Mentions, plain
-from lookhere_eval.scoring.steering import UNZOOMED, captions_of, compare
+from lookhere_eval.scoring.steering import NO_NAMER, UNZOOMED, captions_of, compare
 from lookhere_eval.scoring.subjects import Subjects
-from lookhere_eval.scoring.tally import Statistic, Sums, Tally
+from lookhere_eval.scoring.tally import Key, Statistic, Sums, Tally
 
 THRESHOLDS = tuple(step / 10 for step in range(10))
 _CALIBRATION_BINS = 10
@@ -44,8 +47,8 @@ class HeadlineScorer:
     def __init__(self, manifest: Manifest) -> None:
         self._settings = manifest["settings"]
         self._policy: str = self._settings["policy"]
-        self._is_outside = self._settings.get("outside_coco", False)
-        categories, synonyms = manifest["categories"], manifest.get("synonyms", {})
+        self._is_outside = self._settings["outside_coco"]
+        categories, synonyms = manifest["categories"], manifest["synonyms"]
         self._subjects = Subjects(categories, synonyms)
         self._mentions = Mentions(categories, synonyms)
 
@@ -84,18 +87,46 @@ class HeadlineScorer:
                 for c, each in captions.items()
             },
         }
+        # An unsure caption says less than its name. One with no name is judged by its subject.
+        named = dict(measures[headline_measure(self._settings)])
+        for condition, caption in captions.items():
+            if caption.get("name"):
+                subject, single = self._subjects.judge(f"a {caption['name']}", category)
+                named[condition] = subject if self._is_outside else single
+        if captions[STEERED].get("name"):
+            measures["name"] = named
+        confidences = {
+            condition: caption["name_confidence"]
+            for condition, caption in captions.items()
+            if condition in (STEERED, NO_NAMER) and caption.get("name_confidence") is not None
+        }
+        if STEERED in confidences:
+            measures["unsure"] = {c: confidence < SURE for c, confidence in confidences.items()}
         for group in groups:
             for measure, hits in measures.items():
                 compare(tally, (group, measure), hits)
-        if (confidence := captions[STEERED].get("name_confidence")) is not None:
-            is_right = measures[headline_measure(self._settings)][STEERED]
-            _tally_confidence(tally, groups[0], confidence, is_right)
+        for condition, confidence in confidences.items():
+            if confidence >= SURE:
+                is_bare = measures["bare"][condition]
+                tally.rate(("steering", groups[0], "bare_sure", condition), is_bare)
+            group = groups[0] if condition == STEERED else f"{groups[0]}:{condition}"
+            tally_confidence(tally, group, confidence, named[condition])
 
     def _label(self, image: ImageRecords, box: Record, tally: Tally) -> None:
-        caption = image.caption(LABELLED, self._policy, box["id"])
-        if caption and "label" in caption:
-            is_right = plain(caption["label"]) == plain(box["category"])
-            tally.rate(("steering", self._size(box), "label", STEERED), is_right)
+        labelled = image.caption(LABELLED, self._policy, box["id"])
+        if not labelled or "label" not in labelled:
+            return
+        control = image.caption(WITHOUT_NAMER[LABELLED], self._policy, box["id"])
+        right = {}
+        for condition, caption in ((STEERED, labelled), (NO_NAMER, control)):
+            if caption:
+                best = caption["label"] or caption["label_scores"][0]["text"]
+                right[condition] = plain(best) == plain(box["category"])
+        compare(tally, (self._size(box), "label"), right)
+        if unlisted := image.caption(UNLISTED, self._policy, box["id"]):
+            tally.rate(("steering", "boxes", "no_label", STEERED), unlisted["label"] is None)
+            is_lost = right[STEERED] and labelled["label"] is None
+            tally.rate(("steering", "boxes", "label_lost", STEERED), is_lost)
 
     def _order(self, image: ImageRecords, tally: Tally) -> None:
         ordered = image.caption(IN_ORDER, self._policy)
@@ -114,20 +145,27 @@ class HeadlineScorer:
 
 def headline_measure(settings: Manifest) -> str:
     """Outside COCO many things come in pairs, such as shoes, so a plural counts too."""
-    return "subject" if settings.get("outside_coco") else "single"
+    return "subject" if settings["outside_coco"] else "single"
 
 
-def _tally_confidence(tally: Tally, group: str, confidence: float, is_right: bool) -> None:
-    def histogram(bins: int, weight: float) -> Sums:
-        sums = np.zeros(bins)
-        sums[min(int(confidence * bins), bins - 1)] = weight
-        return sums
+def tally_calibration(tally: Tally, key: Key, confidence: float, is_right: bool) -> None:
+    gaps = _histogram(_CALIBRATION_BINS, confidence, is_right - confidence)
+    tally.add(key, _CALIBRATION_ERROR, (*gaps, 1))
 
-    by_outcome = (*histogram(_AUC_BINS, is_right), *histogram(_AUC_BINS, not is_right))
-    tally.add(("confidence", group, "auc"), _AUC, (*by_outcome, 1))
-    gaps = histogram(_CALIBRATION_BINS, is_right - confidence)
-    tally.add(("confidence", group, "calibration_error"), _CALIBRATION_ERROR, (*gaps, 1))
-    for threshold in THRESHOLDS if group == "boxes" else ():
+
+def _histogram(bins: int, confidence: float, weight: float) -> Sums:
+    sums = np.zeros(bins)
+    sums[min(int(confidence * bins), bins - 1)] = weight
+    return sums
+
+
+def tally_confidence(tally: Tally, group: str, confidence: float, is_right: bool) -> None:
+    right, wrong = (_histogram(_AUC_BINS, confidence, hit) for hit in (is_right, not is_right))
+    tally.add(("confidence", group, "auc"), _AUC, (*right, *wrong, 1))
+    tally_calibration(tally, ("confidence", group, "calibration_error"), confidence, is_right)
+    if group != "boxes":
+        return
+    for threshold in THRESHOLDS:
         is_kept = confidence >= threshold
         tally.rate(("confidence", group, "coverage", str(threshold)), is_kept)
         tally.rate(("confidence", group, "precision", str(threshold)), is_kept * is_right, is_kept)

@@ -7,16 +7,37 @@ from lookhere.scores.fluency import Corpus, References, bleu
 from lookhere.scores.vqa_accuracy import accuracy
 from lookhere.text import words
 from lookhere_eval.journal import Manifest, Record
-from lookhere_eval.records import CROP, CROP_MARGIN, STEERED, UNFORCED, UNIFORM, ImageRecords
+from lookhere_eval.records import (
+    CROP,
+    CROP_MARGIN,
+    STEERED,
+    UNFORCED,
+    UNIFORM,
+    WITHOUT_NAMER,
+    ImageRecords,
+)
 from lookhere_eval.scoring.mentions import Mentions, repeats
 from lookhere_eval.scoring.study import accepted_entries, holds_entry, overlaps
+from lookhere_eval.scoring.subjects import Subjects
 from lookhere_eval.scoring.tally import Key, Statistic, Tally
 
 # Controls that are another item's or policy's steered caption, and so no condition of a record.
 OTHER, BASELINE, UNZOOMED = "other-map", "baseline", "unzoomed"
+NO_NAMER = WITHOUT_NAMER[STEERED]
 
 _BLEU = Statistic("score", lambda sums: 100 * bleu(sums))
 _CIDER = Statistic("score", lambda sums: 100 * sums[..., 0] / sums[..., -1])
+
+
+class NamedAnywhere:
+    """The looser measure. A caption whose subject is the thing always meets it."""
+
+    def __init__(self, manifest: Manifest) -> None:
+        self._mentions = Mentions(manifest["categories"], manifest["synonyms"])
+        self._subjects = Subjects(manifest["categories"], manifest["synonyms"])
+
+    def __call__(self, text: str, category: str) -> bool:
+        return self._mentions.names(text, category) or self._subjects.judge(text, category)[0]
 
 
 class SteeringScorer:
@@ -27,8 +48,9 @@ class SteeringScorer:
 
     def __init__(self, manifest: Manifest, corpus: Corpus) -> None:
         self._settings = manifest["settings"]
-        self._mentions = Mentions(manifest["categories"], manifest.get("synonyms"))
-        self._is_partly_labelled = manifest.get("partly_labelled", False)
+        self._mentions = Mentions(manifest["categories"], manifest["synonyms"])
+        self._names = NamedAnywhere(manifest)
+        self._is_partly_labelled = manifest["partly_labelled"]
         self._corpus = corpus
 
     def __call__(self, image: ImageRecords, tally: Tally) -> None:
@@ -40,7 +62,7 @@ class SteeringScorer:
             captions = captions_of(image, self._settings, box)
             if STEERED in captions:
                 self._box(box, captions, price, tally)
-            if box["large"] and not self._settings.get("brief"):
+            if box["large"] and not self._settings["brief"]:
                 self._sweep(image, box, price, tally)
         for question in image.by_kind["question"]:
             self._question(image, question, price, tally)
@@ -48,7 +70,7 @@ class SteeringScorer:
     def _box(self, box: Record, captions: dict[str, Record], price: "_Price", tally: Tally) -> None:
         group, category = "large" if box["large"] else "small", box["category"]
         exact_name = accepted_entries(category, {}, 1)
-        named = {c: self._mentions.names(each["text"], category) for c, each in captions.items()}
+        named = {c: self._names(each["text"], category) for c, each in captions.items()}
         exact = {
             c: holds_entry(set(words(each["text"])), exact_name) for c, each in captions.items()
         }
@@ -59,11 +81,12 @@ class SteeringScorer:
             compare(tally, (group, "exact_new"), exact)
         price.compare(group, captions)
         price.compare("boxes", captions)
+        price.count_objects(captions[STEERED]["text"])
 
     def _sweep(self, image: ImageRecords, box: Record, price: "_Price", tally: Tally) -> None:
         for policy in self._settings["box_policies"]:
             if caption := image.caption(STEERED, policy, box["id"]):
-                named = self._mentions.names(caption["text"], box["category"])
+                named = self._names(caption["text"], box["category"])
                 tally.rate(("strength", "names", policy), named)
                 price.add(("strength",), policy, caption)
 
@@ -88,7 +111,9 @@ class SteeringScorer:
         compare(tally, (f"questions:{kind}", "answer"), holds)
         if kind == "other":
             price.compare("questions:other", captions)
-            for condition in (UNFORCED, STEERED) if question["question_type"] else ():
+            price.count_objects(captions[STEERED]["text"])
+        if kind == "other" and question["question_type"]:
+            for condition in (UNFORCED, STEERED):
                 key = ("question_types", question["question_type"], condition)
                 tally.count(key, holds[condition], 1)
 
@@ -124,6 +149,12 @@ class _Price:
         for measure, (statistic, sums) in scores.items():
             self._tally.add((*prefix, measure, column), statistic, [*sums, 1])
 
+    def count_objects(self, text: str) -> None:
+        if self._present is not None:
+            absent = self._mentions.absent(text, self._present)
+            for name in self._mentions.objects(text):
+                self._tally.count(("absent_objects", name), name in absent, 1)
+
     def _measure(
         self, text: str
     ) -> tuple[dict[str, tuple[int, int]], dict[str, tuple[Statistic, list[float]]]]:
@@ -149,7 +180,7 @@ def captions_of(
 ) -> dict[str, Record]:
     """A box's or question's caption, under STEERED, and those of its controls that were made."""
     policy, other = settings["policy"], item.get("other_id")
-    baseline = settings.get("baseline")
+    baseline = settings["baseline"]
     found = {
         UNFORCED: image.caption(UNFORCED),
         UNIFORM: image.caption(UNIFORM, policy),
@@ -157,6 +188,7 @@ def captions_of(
         CROP: image.caption(CROP, None, item["id"], level),
         CROP_MARGIN: image.caption(CROP_MARGIN, None, item["id"], level),
         BASELINE: image.caption(kind, baseline, item["id"], level) if baseline else None,
+        NO_NAMER: image.caption(WITHOUT_NAMER.get(kind, ""), policy, item["id"], level),
         STEERED: image.caption(kind, policy, item["id"], level),
     }
     return {condition: record for condition, record in found.items() if record}

@@ -9,31 +9,26 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from types import MappingProxyType
 
-from lookhere.text import FUNCTION_WORDS
+from lookhere.text import FUNCTION_WORDS, word_set
 from lookhere_eval.scoring.synonyms import LOOK_ALIKES, SUBJECT_SYNONYMS, SYNONYMS
 
 Phrase = tuple[str, ...]
 
-
-def _listed(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_ONE = _listed("a an one another")
-_DETERMINERS = _ONE | _listed("the this his her its their my our your some")
-_MANY = _listed("""
+_ONE = word_set("a an one another")
+_DETERMINERS = _ONE | word_set("the this his her its their my our your some")
+_MANY = word_set("""
     two three four five six seven eight nine ten eleven twelve dozen several many multiple various
     numerous few both these those assorted
 """)
-_GROUPS = _listed("""
+_GROUPS = word_set("""
     group herd flock bunch crowd couple pair trio team family row line stack pile collection
     assortment variety number lot set cluster fleet bundle array selection display pack heap
 """)
-_STOPS = (FUNCTION_WORDS - _DETERMINERS - _MANY - {"of", "s", "can"}) | _listed("""
+_STOPS = (FUNCTION_WORDS - _DETERMINERS - _MANY - {"of", "s", "can"}) | word_set("""
     , ; : . next close full ready alone together asleep awake like just still all also almost
     outdoors indoors nearby away past alongside amid underwater upside here there mid midair
 """)
-_MODIFIERS = _listed("""
+_MODIFIERS = word_set("""
     black white red green blue yellow orange brown grey gray pink purple tan beige silver gold
     golden dark light bright colorful colourful big small large little tall short long tiny huge
     giant young old older elderly adult new modern vintage antique wooden wood metal plastic
@@ -41,28 +36,28 @@ _MODIFIERS = _listed("""
     blurry very single lone half striped spotted plaid fresh ripe round square open male female
 """)
 # Forms that no ending gives away.
-_PARTICIPLES = _listed("""
+_PARTICIPLES = word_set("""
     made seen shown cut set sat lit stuck hung held worn drawn left built laid split broken taken
     eaten thrown caught hidden put spread
 """)
-_VERBS = _listed("""
+_VERBS = word_set("""
     sits stands holds lies lays looks walks runs rides flies eats plays rests hangs wears shows
     waits sleeps grazes swings throws jumps poses travels drives takes goes
 """)
-_NOT_PARTICIPLES = _listed("""
+_NOT_PARTICIPLES = word_set("""
     building painting ceiling clothing earring awning railing frosting icing topping bedding
     string thing something dumpling duckling pudding drawing carving dressing stuffing
     seaweed steed speed
 """)
 # "A pizza slice" is pizza and "a dog's face" a dog, but "a dog bowl" is not one.
-_PARTS = _listed("slice piece half wedge floret head face hand arm leg body closeup")
-_PLURAL_ONLY = _listed("""
+_PARTS = word_set("slice piece half wedge floret head face hand arm leg body closeup")
+_PLURAL_ONLY = word_set("""
     skis scissors jeans pants trousers shorts trunks overalls glasses sunglasses eyeglasses
     spectacles specs goggles binoculars headphones earphones pliers plyers tongs shears leggings
     tights pajamas stairs blinds chopsticks
 """)
-_PLURALS = _listed("people men women children geese cattle calves knives mice feet teeth")
-_SAME_IN_PLURAL = _listed("sheep deer fish aircraft")
+_PLURALS = word_set("people men women children geese cattle calves knives mice feet teeth")
+_SAME_IN_PLURAL = word_set("sheep deer fish aircraft")
 
 _OPENING = re.compile(r"^\W*(?:there|this|that|it|here|these|they)\s*(?:is|are|shows|'\s*s)\b")
 _CLOSE_UP = re.compile(r"\bclose\W*up\b")

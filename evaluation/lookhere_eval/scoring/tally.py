@@ -41,6 +41,7 @@ class Tally:
         self.images: list[str] = []
         self._series: dict[Key, _Series] = {}
         self._totals: defaultdict[Key, list[int]] = defaultdict(lambda: [0, 0])
+        self._wholes: dict[Key, dict[str, Any]] = {}
 
     def start_image(self, image: str) -> None:
         self.images.append(image)
@@ -68,6 +69,10 @@ class Tally:
         total[0] += hits
         total[1] += of
 
+    def whole(self, key: Key, score: float, of: int) -> None:
+        """A figure that is no sum over images, and so has no interval."""
+        self._wholes[key] = {"n": None, "of": of, "unit": "score", "value": round(score, 9)}
+
     def summary(self) -> dict[str, Any]:
         """Nested by key. A figure has `n`, `of`, `unit`, `value` and, mostly, a 95% `interval`."""
         # Sorted, so the order in which images finished cannot change a figure.
@@ -82,7 +87,7 @@ class Tally:
         for key in sorted(self._totals):
             figures[key] = _figure(np.array(self._totals[key], dtype=float), PERCENT)
         nested: dict[str, Any] = {}
-        for key, figure in figures.items():
+        for key, figure in (figures | self._wholes).items():
             branch = nested
             for part in key[:-1]:
                 branch = branch.setdefault(part, {})
