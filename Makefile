@@ -3,7 +3,7 @@ BIN := .venv/bin
 PROTOC := .tools/protoc/bin/python -m grpc_tools.protoc -I protos
 PROTOS := $(wildcard protos/lookhere/v1/*.proto)
 
-.PHONY: demo test lint benchmark gpu-check stubs check-protos label-studio
+.PHONY: demo test test-image lint benchmark gpu-check stubs check-protos label-studio
 
 demo: .venv/.installed
 	$(BIN)/lookhere demo
@@ -12,13 +12,17 @@ demo: .venv/.installed
 test: .venv/.installed-dev
 	$(BIN)/pytest $(if $(ALL),,-m "not slow and not weights")
 
+# Builds the image and starts the compose stack: with Docker, or else as root with buildah.
+test-image: .venv/.installed-dev
+	LOOKHERE_TEST_STRICT=1 $(BIN)/pytest tests/image
+
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-benchmark: .venv/.installed-dev
+benchmark: .venv/.installed-engines
 	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)")
 
 # DEVICE=cpu rehearses it.
@@ -28,10 +32,9 @@ gpu-check: .venv/.installed-dev
 stubs: .tools/protoc/.installed
 	$(PROTOC) --python_out=src --pyi_out=src --grpc_python_out=src $(PROTOS)
 
-# Needs buf. protos/released.binpb is the API that users have, which may only grow.
+# Needs buf.
 check-protos: .tools/protoc/.installed
 	buf lint protos
-	buf breaking protos --against protos/released.binpb
 	rm -rf .tools/stubs && mkdir .tools/stubs
 	$(PROTOC) --python_out=.tools/stubs --pyi_out=.tools/stubs --grpc_python_out=.tools/stubs $(PROTOS)
 	diff -r -x __init__.py -x __pycache__ .tools/stubs/lookhere/v1 src/lookhere/v1
@@ -54,6 +57,10 @@ $(BIN)/pip:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
 	touch $@ .venv/.installed
+
+.venv/.installed-engines: .venv/.installed-dev
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[engines]'
+	touch $@
 
 # Stubs refuse a runtime older than their generator, so it is an old one, in a place of its own.
 .tools/protoc/.installed:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from benchmarks.peers import StockAnswerer, StockCaptioner
-from benchmarks.workload import CAPTIONS, LABELLED_REGIONS, LABELS, QUESTIONS, Job
+from benchmarks.workload import CAPTIONS, QUESTIONS, Job
 from lookhere import Client, ImageKey, Target
 
 _PEER_BATCH = 8  # images; stock holds keys and values for every row, so more may not fit
@@ -41,32 +41,26 @@ class Ours(Times):
 
     def warm_up(self, batch: Sequence[Job]) -> None:
         self._together(lambda job: self._captions(job.jpeg, job.targets), batch)
+        self._together(lambda job: self._captions(job.jpeg, [Target(job.boxes[0])]), batch)
         self._together(self._answers, batch)
 
-    def round(self, batch: Sequence[Job], other: Sequence[Job], lone: Job) -> None:
+    def round(self, batch: Sequence[Job], lone: Job) -> None:
         """All of the images are new to the services."""
-        self.add("many", self._together(lambda job: self._captions(job.jpeg, job.targets), batch))
-        forced = partial(Job.targets_with, policy="tapered-4")
-        self.add("forced", self._together(lambda job: self._captions(job.jpeg, forced(job)), other))
+        self.add("forced", self._together(lambda job: self._captions(job.jpeg, job.targets), batch))
         self.add("vqa", self._together(self._answers, batch))
-        key, labelled = ImageKey.of(lone.jpeg), lone.targets_with(labels=LABELS)
-        first, again, plain, with_labels = (
-            seconds(partial(self._captions, image, targets))
-            for image, targets in (
-                (lone.jpeg, lone.targets[:1]),
-                (key, lone.targets[:1]),
-                (key, lone.targets[:LABELLED_REGIONS]),
-                (key, labelled[:LABELLED_REGIONS]),
-            )
-        )
-        self.add("one", first)
-        self.add("follow-up", again)
-        self.add("encoder", first - again)
-        self.add("labels", with_labels - plain)
+        one = [Target(lone.boxes[0])]
+        self.add("one", seconds(partial(self._captions, lone.jpeg, one)))
+        self.add("follow-up", seconds(partial(self._captions, ImageKey.of(lone.jpeg), one)))
 
-    def zoom(self, jobs: Sequence[Job]) -> None:
-        calls = (partial(self._captions, job.jpeg, job.targets_with(zoom=True)) for job in jobs)
-        self.add("zoom", statistics.mean(map(seconds, calls)))
+    def own_boxes(self, jobs: Sequence[Job]) -> None:
+        """Under the defaults, and with the first look alone."""
+        totals = {"defaults": 0.0, "first look": 0.0}
+        for job in jobs:
+            for task in totals:
+                targets = [Target(box, skip_second_look=task == "first look") for box in job.boxes]
+                totals[task] += seconds(partial(self._captions, job.unseen(task).jpeg, targets))
+        for task, total in totals.items():
+            self.add(task, total / len(jobs))
 
     def _captions(self, image: bytes | ImageKey, targets: Sequence[Target]) -> None:
         list(self._client.caption(image, targets))  # which raises if one failed
@@ -91,7 +85,7 @@ class Stock(Times):
         self._answerer.answers(batch[:_PEER_BATCH])
 
     def round(self, batch: list[Job], lone: Job) -> None:
-        self._throughput("many", lambda part: self.captioner.whole(part, CAPTIONS), batch)
+        self._throughput("forced", lambda part: self.captioner.whole(part, CAPTIONS), batch)
         self._throughput("vqa", self._answerer.answers, batch)
         self.add("one", seconds(lambda: self.captioner.whole([lone], 1)))
 

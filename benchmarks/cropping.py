@@ -47,7 +47,7 @@ def main() -> None:
     parser.add_argument("--regions", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    captioner = load_captioner(arguments.model, arguments.device, arguments.precision)
+    captioner = load_captioner(arguments.model, arguments.device, arguments.precision, namer="none")
     reuse_freed_memory()
     warm_up, *rounds = itertools.islice(jobs(), 1 + arguments.rounds)
     captioner.caption(warm_up.jpeg, warm_up.targets[: arguments.regions])

@@ -1,4 +1,4 @@
-"""How many of a data set's large objects `describe` finds and names, and what --segment adds.
+"""How long `describe` takes, and what --segment adds.
 
 It needs `lookhere serve captioner --describe`, with nothing in its cache for true times.
 """
@@ -15,7 +15,7 @@ from lookhere import Box, Client, Mask, Target
 from lookhere.datasets import Annotation, DataFiles, Sample, load_dataset
 from lookhere.datasets.coco import segmentation_mask
 from lookhere.errors import attempt
-from lookhere.geometry import bounds
+from lookhere.geometry import bounds, iou
 from lookhere.images import image_size
 from lookhere_eval.jobs.sampling import LARGE, draw_point, reaches, valid_boxes
 from lookhere_eval.journal import Journal, Record, read_lines
@@ -25,13 +25,6 @@ _SAME_BOX = 0.5  # IoU
 _TIMEOUT_SECONDS = 3600
 
 
-def iou(one: Box, other: Box) -> float:
-    across = min(one.x + one.width, other.x + other.width) - max(one.x, other.x)
-    down = min(one.y + one.height, other.y + other.height) - max(one.y, other.y)
-    shared = max(across, 0) * max(down, 0)
-    return shared / (one.width * one.height + other.width * other.height - shared)
-
-
 def measured(client: Client, sample: Sample, describes: bool) -> Record:
     large = [(a, box) for a, box in valid_boxes(sample) if not a.is_crowd and reaches(box, LARGE)]
     record = Record(image_id=sample.id)
@@ -39,7 +32,6 @@ def measured(client: Client, sample: Sample, describes: bool) -> Record:
         started = time.perf_counter()
         found = client.describe(sample.read())
         record |= {"seconds": time.perf_counter() - started, **found.record()}
-        record["objects"] = [{"category": a.category, "bbox": box.xywh} for a, box in large]
     return record | {"points": list(pointed(client, sample, large))}
 
 
@@ -62,19 +54,6 @@ def pointed(
             }
 
 
-def matched(record: Record, fits: Callable[[str, str], bool]) -> int:
-    """Objects with a region of their own, on their box, whose name `fits` their category."""
-    left = list(record["objects"])
-    for region in record["regions"]:
-        overlaps = [
-            iou(Box(*region["bbox"]), Box(*each["bbox"])) * fits(region["name"], each["category"])
-            for each in left
-        ]
-        if overlaps and max(overlaps) >= _SAME_BOX:
-            del left[int(np.argmax(overlaps))]
-    return len(record["objects"]) - len(left)
-
-
 def report(what: str, records: Sequence[Record], of: str, count: Callable[[Record], int]) -> None:
     """As a share of their field `of`, with a 95% bootstrap interval over images."""
     table = np.array([(count(each), len(each[of])) for each in records])
@@ -86,9 +65,6 @@ def report(what: str, records: Sequence[Record], of: str, count: Callable[[Recor
 
 
 def summarise(records: Sequence[Record], subjects: Subjects) -> None:
-    def is_named(name: str, category: str) -> bool:
-        return subjects.judge(f"a {name}", category)[0]
-
     def right(record: Record, way: str) -> int:
         return sum(subjects.judge(each[way], each["category"])[1] for each in record["points"])
 
@@ -96,8 +72,6 @@ def summarise(records: Sequence[Record], subjects: Subjects) -> None:
         return sum(each["outline_iou"] >= _SAME_BOX for each in record["points"])
 
     if described := [each for each in records if "regions" in each]:
-        report("Found", described, "objects", lambda each: matched(each, lambda *_: True))
-        report("Found and named", described, "objects", lambda each: matched(each, is_named))
         seconds = [each["seconds"] for each in described]
         print(f"Regions an image: {statistics.mean(len(r['regions']) for r in described):.1f}")
         print(f"Seconds an image: median {statistics.median(seconds):.1f}, most {max(seconds):.1f}")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.workload import Job
 from lookhere.datasets import Annotation, Sample
-from lookhere_eval.jobs.annotate import Annotator
+from lookhere_eval.jobs.annotator import Annotator
 from lookhere_eval.jobs.client import Addresses, BulkClient
 from lookhere_eval.jobs.fan_out import Spread, fan_out
 from lookhere_eval.journal import Journal

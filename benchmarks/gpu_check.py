@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 # On a CPU there is only the least of everything, to show that the command works.
-_REHEARSAL = ("--rounds", "1", "--images", "1", "--zoom-images", "1", "--evaluator-images", "2")
+_REHEARSAL = ("--rounds", "1", "--images", "1", "--boxed-images", "1", "--evaluator-images", "2")
 
 
 def main() -> int:

@@ -1,10 +1,9 @@
 """All that the benchmarks take from inside `lookhere_services`."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from pathlib import Path
-
-import torch
 
 from benchmarks.workload import Job
 from lookhere_services import load_captioner
@@ -12,24 +11,41 @@ from lookhere_services.allocator import reuse_freed_memory
 from lookhere_services.hardware import Hardware
 from lookhere_services.model import Features
 from lookhere_services.models.blip.captioner import PROMPT
+from lookhere_services.models.blip.checkpoint import Checkpoint
+from lookhere_services.models.blip.vision import VisionEncoder
+from lookhere_services.models.int8 import Int8Linear
 from lookhere_services.models.layers import Linear
-from lookhere_services.registry import DEFAULT_ANSWERER, DEFAULT_CAPTIONER, load_nameable
+from lookhere_services.pipeline.roles import Captioning
+from lookhere_services.registry import (
+    DEFAULT_ANSWERER,
+    DEFAULT_CAPTIONER,
+    DEFAULT_NAMER,
+    load_nameable,
+)
 from lookhere_services.serving.batcher import TIDY_SECONDS
-from lookhere_services.serving.local import LocalCaptioner
+from lookhere_services.serving.engine import Call
+from lookhere_services.serving.local import LocalCaptioner, run_here
 
 __all__ = [
     "DEFAULT_ANSWERER",
     "DEFAULT_CAPTIONER",
+    "DEFAULT_NAMER",
     "PROMPT",
     "TIDY_SECONDS",
     "Features",
     "Hardware",
+    "Int8Linear",
     "Linear",
     "engine_seconds",
     "load_captioner",
+    "load_encoder",
     "reuse_freed_memory",
     "write_untrained_adapter",
 ]
+
+
+def load_encoder(model: str, hardware: Hardware) -> VisionEncoder:
+    return VisionEncoder(Checkpoint(model, hardware))
 
 
 def write_untrained_adapter(model: Path, out: Path) -> Path:
@@ -40,23 +56,12 @@ def write_untrained_adapter(model: Path, out: Path) -> Path:
     return out
 
 
-@torch.inference_mode()
 def engine_seconds(captioner: LocalCaptioner, batch: Sequence[Job]) -> float:
-    """Seconds an image in the model alone, in the batches that a server would form."""
-    model = captioner.model
-    policy = captioner.info().default_policy
-    prepared, sizes = [model.encoder.prepare(job.jpeg) for job in batch], model.identity.batch_sizes
+    """Seconds an image with no socket or evaluator, in the batches that a server would form."""
+
+    async def caption_all(role: Captioning) -> None:
+        await asyncio.gather(*(role.caption(Call(job.jpeg), job.targets) for job in batch))
+
     started = time.perf_counter()
-    for at in range(0, len(batch), sizes.run_images):
-        part = prepared[at : at + sizes.run_images]
-        groups = (
-            part[i : i + sizes.encode_images] for i in range(0, len(part), sizes.encode_images)
-        )
-        encoded = [values for each in groups for values in model.encoder.encode(each)]
-        checked: list[object] = []
-        for values, job in zip(encoded, batch[at:], strict=False):
-            checked += map(
-                model.checker(Features(values, (640, 480))), job.targets_with(policy=policy)
-            )
-        model.run(checked)
+    run_here(captioner.role, caption_all)
     return (time.perf_counter() - started) / len(batch)

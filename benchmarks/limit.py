@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.internals import Hardware, Linear
+from benchmarks.internals import Hardware, Int8Linear, Linear
 from benchmarks.workload import CAPTIONS, STEPS
 
 _PROMPT_TOKENS = 4
@@ -29,7 +29,8 @@ def multiply_rate(hardware: Hardware) -> float:
     """Operations a second: the best of large products by torch's default and by packed weights."""
     side = 8192 if hardware.is_gpu else 2048
     matrix = torch.randn(side, side).to(hardware.device, hardware.dtype)
-    packed = Linear(matrix, matrix[0].contiguous(), side)
+    layer = Int8Linear if hardware.precision == "int8" else Linear
+    packed = layer(matrix, matrix[0].contiguous(), side)
     best = float("inf")
     for multiply in (matrix.matmul, packed) * 6:
         started = time.perf_counter()

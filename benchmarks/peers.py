@@ -22,10 +22,15 @@ class _Stock:
         self._processor: Any = transformers.BlipImageProcessor.from_pretrained(name)
         self.text = self.model.config.text_config
 
+    def pixels_of(self, job: Job) -> Tensor:
+        return self._pixels([_opened(job)])
+
+    def _pixels(self, images: list[Image.Image]) -> Tensor:
+        pixels: Tensor = self._processor(images=images, return_tensors="pt").pixel_values
+        return pixels.to(self.hardware.device, self.hardware.dtype)
+
     def encode(self, images: list[Image.Image]) -> Tensor:
-        pixels = self._processor(images=images, return_tensors="pt").pixel_values
-        pixels = pixels.to(self.hardware.device, self.hardware.dtype)
-        features: Tensor = self.model.vision_model(pixel_values=pixels)[0]
+        features: Tensor = self.model.vision_model(pixel_values=self._pixels(images))[0]
         return features
 
     def encoded(self, jobs: list[Job], rows: int) -> Tensor:

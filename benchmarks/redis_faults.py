@@ -28,7 +28,9 @@ def main() -> None:
         }
         model = write_tiny(Path(folder, "model"), "captioner", [])
         with (
-            served("captioner", "--model", model, "--redis", redis.url) as server,
+            served(
+                "captioner", "--model", model, "--namer", "none", "--redis", redis.url
+            ) as server,
             Client(server.address) as client,
         ):
             for state, cause in faults.items():

@@ -29,7 +29,7 @@ from lookhere import (
     Target,
     Unavailable,
 )
-from lookhere.channels import Endpoint
+from lookhere.client.channels import Endpoint
 from lookhere.v1.caption_pb2_grpc import CaptionServiceStub
 
 _CLIENTS = 4
@@ -79,7 +79,7 @@ def _kinds(
         **{f"an extreme shape ({number})": extreme for number in range(4)},
         "boxes and a follow-up": boxes,
         "beams with attention": beams,
-        "ask": lambda job, chance: bool(client.ask(job.jpeg, chance.choice(QUESTIONS)).caption),
+        "ask": lambda job, chance: bool(client.ask(job.jpeg, chance.choice(QUESTIONS)).answer),
         "one bad target": one_bad_target,
         "one empty question": one_empty_question,
         "truncated image": lambda j, _: _raises(

@@ -10,18 +10,21 @@ import platform
 import sys
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 import transformers
 
-from benchmarks import limit
+from benchmarks import engines, limit
 from benchmarks.contest import Ours, Stock
 from benchmarks.evaluator import evaluator_seconds
 from benchmarks.internals import (
     DEFAULT_ANSWERER,
     DEFAULT_CAPTIONER,
+    DEFAULT_NAMER,
     Hardware,
     engine_seconds,
     load_captioner,
@@ -31,28 +34,22 @@ from benchmarks.internals import (
 from benchmarks.peers import StockAnswerer, StockCaptioner
 from benchmarks.processes import Server, served
 from benchmarks.random_blip import write_full_size
-from benchmarks.workload import CAPTIONS, LABELLED_REGIONS, LABELS, Job, jobs, labelled_jobs
+from benchmarks.workload import CAPTIONS, FORCING, Job, jobs, labelled_jobs
 from lookhere import Client
 from lookhere_eval.report.table import Cell, Table
 
 # A label, the other side's task, and ours.
 _RATIOS = (
-    (f"{CAPTIONS} captions an image, against stock", "many", "many"),
-    ("The same under tapered-4, against stock", "many", "forced"),
-    (f"{CAPTIONS} captions an image, against crop", "crop", "many"),
-    (f"{CAPTIONS} captions an image, against the limit", "limit", "many"),
+    (f"{CAPTIONS} captions under {FORCING}, against stock", "forced", "forced"),
+    ("An image's own boxes under the defaults, against crop", "crop", "defaults"),
     ("One caption's latency, against stock", "one", "one"),
     ("VQA, 3 questions with all maps, against stock", "vqa", "vqa"),
-    ("An image's own boxes with zoom, against crop", "zoom", "zoom"),
 )
 # A label, a task of ours, and the one whose time it is a share of.
 _SHARES = (
+    (f"The limit, as a share of those {CAPTIONS} captions", "limit", "forced"),
+    ("Those own boxes without the second look, as a share", "first look", "defaults"),
     ("A follow-up on a cached image, as a share of the first call", "follow-up", "one"),
-    (
-        f"{len(LABELS)} labels for {LABELLED_REGIONS} regions, as a share of an encoder pass",
-        "labels",
-        "encoder",
-    ),
 )
 
 
@@ -60,6 +57,7 @@ class _Column(NamedTuple):
     ours: Ours
     captioner: Server
     vqa: Server
+    hardware: Hardware
 
 
 def main() -> None:
@@ -69,11 +67,12 @@ def main() -> None:
     parser.add_argument("--steps", nargs="+", help="a column for each LOOKHERE_STEPS instead")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--images", type=int, help="at once; default 4, on a GPU 64")
-    parser.add_argument("--data", type=Path, help="boxes to zoom into; default the demo's")
-    parser.add_argument("--zoom-images", type=int, default=5)
+    parser.add_argument("--data", type=Path, help="images with their own boxes; default the demo's")
+    parser.add_argument("--boxed-images", type=int, default=5)
     parser.add_argument("--evaluator-images", type=int, help="default 12, on a GPU 512; or 0")
     parser.add_argument("--model", default=DEFAULT_CAPTIONER)
     parser.add_argument("--adapter", type=Path)
+    parser.add_argument("--namer", default=DEFAULT_NAMER, help="the second look, or none")
     parser.add_argument("--vqa-model", default=DEFAULT_ANSWERER)
     parser.add_argument("--random-weights", action="store_true", help="needs no network")
     arguments = parser.parse_args()
@@ -91,8 +90,11 @@ def main() -> None:
                 write_full_size(Path(folder, role), role) for role in ("captioner", "vqa")
             )
             arguments.model, arguments.vqa_model = str(model), str(vqa)
+            arguments.namer = "none"
             arguments.adapter = write_untrained_adapter(model, Path(folder, "adapter"))
         _measure(arguments, hardware, _columns(arguments, hardware, stack))
+    if not (hardware.is_gpu or arguments.random_weights) and find_spec("openvino"):
+        print(f"\n{engines.table(arguments.model, arguments.data, arguments.rounds).markdown()}")
 
 
 def _columns(
@@ -105,7 +107,7 @@ def _columns(
         kinds = {precision: (precision, hardware.steps) for precision in precisions}
     adapter = ("--adapter", arguments.adapter) if arguments.adapter else ()
     models = (
-        ("captioner", "--model", arguments.model, *adapter),
+        ("captioner", "--model", arguments.model, "--namer", arguments.namer, *adapter),
         ("vqa", "--model", arguments.vqa_model),
     )
     columns = {}
@@ -115,7 +117,9 @@ def _columns(
             stack.enter_context(served(*words, *flags, LOOKHERE_STEPS=steps)) for words in models
         )
         client = stack.enter_context(Client(captioner.address, vqa.address))
-        columns[name] = _Column(Ours(client), captioner, vqa)
+        columns[name] = _Column(
+            Ours(client), captioner, vqa, replace(hardware, precision=precision)
+        )
     return columns
 
 
@@ -139,24 +143,21 @@ def _measure(
         each.warm_up(first)
     for number in range(arguments.rounds):
         print(f"round {number + 1}", file=sys.stderr)
-        batch, other, [lone] = take(arguments.images), take(arguments.images), take(1)
-        stock.add("limit", operations / limit.multiply_rate(hardware))
+        batch, [lone] = take(arguments.images), take(1)
         stock.round(batch, lone)
-        for each in ours:
-            each.round(batch, other, lone)
-        if hardware.is_gpu or number == arguments.rounds // 2:  # minutes on a CPU
-            stock.crop("crop", [lone])
-    boxed = labelled_jobs(arguments.data, arguments.zoom_images)
-    stock.crop("zoom", boxed)
+        for column in columns.values():
+            column.ours.add("limit", operations / limit.multiply_rate(column.hardware))
+            column.ours.round(batch, lone)
+    boxed = labelled_jobs(arguments.data, arguments.boxed_images)
+    stock.crop("crop", boxed)
     for each in ours:
-        each.zoom(boxed)
-    rate = operations / stock.medians()["limit"]
+        each.own_boxes(boxed)
     note = (
         f"{_machine(hardware)}, torch {torch.__version__}, transformers {transformers.__version__}"
         f"{', random weights' * arguments.random_weights}; medians of {arguments.rounds} rounds, "
-        f"with {arguments.images} images at once. The job is {operations / 1e9:.0f} GFLOP, and "
-        f"{hardware.precision} matrices multiply at {rate / 1e9:.0f} GFLOP/s. Zoom is on "
-        f"{len(boxed)} images with {sum(len(job.boxes) for job in boxed)} boxes."
+        f"with {arguments.images} images at once. The limit is the time of {operations / 1e9:.0f} "
+        f"billion operations in large matrix products of that precision. The own boxes are "
+        f"{sum(len(job.boxes) for job in boxed)}, on {len(boxed)} images."
     )
     print(_table(stock, columns, hardware.precision, note).markdown(), flush=True)
     if arguments.evaluator_images:
@@ -172,7 +173,9 @@ def _evaluator_share(arguments: argparse.Namespace, captioner: Server, batch: li
         info = client.info()["captioner"]
     if arguments.steps:  # the engine must decode as that server does
         os.environ["LOOKHERE_STEPS"] = arguments.steps[-1]
-    engine = load_captioner(arguments.model, info.device, info.precision, arguments.adapter)
+    engine = load_captioner(
+        arguments.model, info.device, info.precision, arguments.adapter, arguments.namer
+    )
     engine_seconds(engine, batch[: max(len(batch) // 16, 1)])  # to warm up
     before = engine_seconds(engine, batch[: len(batch) // 2 or 1])
     through_ray = evaluator_seconds(batch, captioner.address)

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
 
 from PIL import Image
 
@@ -20,9 +19,9 @@ from lookhere_eval.scoring.synonyms import SYNONYMS
 
 CAPTIONS = 29  # an image, on the study's grid
 STEPS = 12
+FORCING = "tapered-4"
 QUESTIONS = ("What is this?", "What color is the object on the left?", "Where was this taken?")
 LABELS = tuple(SYNONYMS)  # COCO's classes
-LABELLED_REGIONS = 10
 _PHOTOGRAPHS = ("astronaut.png", "coffee.png", "motorcycle_left.png", "rocket.jpg")
 _SIZE = (640, 480)
 
@@ -34,12 +33,13 @@ class Job:
 
     @property
     def targets(self) -> list[Target]:
-        """Exactly `STEPS` tokens each: no caption may end early. The policy is the default."""
+        """Forcing alone, and exactly `STEPS` tokens each: no caption may end early."""
         decoding = Decoding(max_tokens=STEPS, min_tokens=STEPS)
-        return [Target(box, decoding=decoding) for box in self.boxes]
+        return [Target(box, policy=FORCING, decoding=decoding) for box in self.boxes]
 
-    def targets_with(self, **options: Any) -> list[Target]:
-        return [replace(each, **options) for each in self.targets]
+    def unseen(self, mark: str) -> "Job":
+        """The same picture in a file that no cache knows. Decoders ignore what follows its end."""
+        return replace(self, jpeg=self.jpeg + mark.encode())
 
 
 def jobs() -> Iterator[Job]:

@@ -8,5 +8,7 @@
     <TextArea name="caption" toName="image" perRegion="true" editable="true" maxSubmissions="1"/>
     <Header value="Category in the data set"/>
     <TextArea name="category" toName="image" perRegion="true" editable="true" maxSubmissions="1"/>
+    <Header value="What the audit found"/>
+    <TextArea name="finding" toName="image" perRegion="true" editable="true" maxSubmissions="1"/>
   </View>
 </View>

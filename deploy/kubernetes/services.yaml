@@ -1,4 +1,6 @@
 # The services are headless, so that DNS lists every replica and clients spread their calls.
+# Any pod can reach them, so none starts until the secret `lookhere` has LOOKHERE_TOKEN and
+# REDIS_PASSWORD. The password goes into a URL: make it with `openssl rand -hex 16`.
 apiVersion: apps/v1
 kind: Deployment
 metadata: { name: captioner }
@@ -14,9 +16,12 @@ spec:
       containers:
         - name: captioner
           image: lookhere:0.1.0
-          command: [lookhere, serve, captioner, --host, 0.0.0.0, --port, "50051", --redis, "redis://redis:6379"]
+          command: [lookhere, serve, captioner, --host, 0.0.0.0, --port, "50051"]
           envFrom: [{ secretRef: { name: lookhere } }]
           env:
+            - { name: LOOKHERE_TOKEN, valueFrom: { secretKeyRef: { name: lookhere, key: LOOKHERE_TOKEN } } }
+            - { name: REDIS_PASSWORD, valueFrom: { secretKeyRef: { name: lookhere, key: REDIS_PASSWORD } } }
+            - { name: LOOKHERE_REDIS, value: "redis://:$(REDIS_PASSWORD)@redis:6379" }
             # Left alone, torch takes every core of the node.
             - { name: OMP_NUM_THREADS, valueFrom: { resourceFieldRef: { resource: requests.cpu } } }
             # With `auto`, replicas on different CPUs could differ, which stops a run.
@@ -24,8 +29,8 @@ spec:
           startupProbe: { grpc: { port: 50051 }, periodSeconds: 10, failureThreshold: 180 }
           readinessProbe: { grpc: { port: 50051 }, timeoutSeconds: 5 }
           livenessProbe: { grpc: { port: 50051 }, timeoutSeconds: 10, failureThreshold: 6 }
-          # In fp32, on a CPU without bf16, the captioner peaks at about 3.5 GB.
-          resources: { requests: { cpu: "2", memory: 4Gi } }
+          # In fp32 it peaks at 5.1 GB with every model loaded, the segmenter too.
+          resources: { requests: { cpu: "2", memory: 5Gi } }
           volumeMounts: [{ name: weights, mountPath: /weights }]
       volumes: [{ name: weights, emptyDir: {} }]
 ---
@@ -49,9 +54,12 @@ spec:
       containers:
         - name: vqa
           image: lookhere:0.1.0
-          command: [lookhere, serve, vqa, --host, 0.0.0.0, --port, "50052", --redis, "redis://redis:6379"]
+          command: [lookhere, serve, vqa, --host, 0.0.0.0, --port, "50052"]
           envFrom: [{ secretRef: { name: lookhere } }]
           env:
+            - { name: LOOKHERE_TOKEN, valueFrom: { secretKeyRef: { name: lookhere, key: LOOKHERE_TOKEN } } }
+            - { name: REDIS_PASSWORD, valueFrom: { secretKeyRef: { name: lookhere, key: REDIS_PASSWORD } } }
+            - { name: LOOKHERE_REDIS, value: "redis://:$(REDIS_PASSWORD)@redis:6379" }
             # Left alone, torch takes every core of the node.
             - { name: OMP_NUM_THREADS, valueFrom: { resourceFieldRef: { resource: requests.cpu } } }
             # With `auto`, replicas on different CPUs could differ, which stops a run.
@@ -80,7 +88,9 @@ spec:
       containers:
         - name: redis
           image: redis:7.4-alpine
-          args: [--save, "", --maxmemory, 2gb, --maxmemory-policy, allkeys-lru]
+          args: [--save, "", --maxmemory, 2gb, --maxmemory-policy, allkeys-lru, --requirepass, $(REDIS_PASSWORD)]
+          env:
+            - { name: REDIS_PASSWORD, valueFrom: { secretKeyRef: { name: lookhere, key: REDIS_PASSWORD } } }
           resources: { requests: { memory: 2500Mi } }
 ---
 apiVersion: v1

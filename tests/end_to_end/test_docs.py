@@ -13,7 +13,7 @@ from lookhere_cli.main import build_parser
 from tests.support.data import blocks
 from tests.support.needs import ROOT, need_program
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 API = (ROOT / "docs" / "api.md").read_text()
 
 

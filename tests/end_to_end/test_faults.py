@@ -172,7 +172,7 @@ def test_resuming_with_other_settings_data_or_models_is_refused(
     same = runs.words(captioner)
     for words, cause in (
         ((*same, "--beams", 2), "settings.decoding.beams was 1 and is now 2"),
-        ((same[0], dataset, *same[2:]), "data.annotations_hash"),
+        ((same[0], dataset, *same[2:]), "belongs to other data"),
         ((*same[:-1], host(vqa=tiny["vqa"], precision="bf16")), "models.vqa.precision"),
     ):
         assert cause in lookhere(*words, expect=2).stderr

@@ -29,16 +29,28 @@ def wheel(tmp_path_factory):
     return path
 
 
+def files_under(*folders):
+    names = set()
+    for folder in folders:
+        for path in (ROOT / folder).rglob("*.*"):
+            if "__pycache__" not in path.parts:
+                names.add(path.relative_to(ROOT / folder).as_posix())
+    return names
+
+
+def files_in(wheel):
+    return {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name}
+
+
 def test_the_wheel_holds_every_file_of_the_four_packages(wheel):
-    expected = {
-        path.relative_to(ROOT / top).as_posix()
-        for top in ("src", "cli", "services", "evaluation")
-        for path in (ROOT / top).rglob("*.*")
-        if "__pycache__" not in path.parts
-    }
-    assert {
-        name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info" not in name
-    } == expected
+    assert files_in(wheel) == files_under("src", "cli", "services", "evaluation")
+
+
+def test_the_clients_sdist_builds_a_wheel_with_all_its_code(tmp_path):
+    # With no flag, `build` makes the sdist, and then the wheel from that alone.
+    subprocess.run([sys.executable, "-m", "build", "-o", tmp_path, ROOT / "client"], check=True)
+    [path] = tmp_path.glob("*.whl")
+    assert files_in(path) == files_under("src")
 
 
 def test_the_client_alone_works_on_the_lowest_declared_versions(

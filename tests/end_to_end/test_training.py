@@ -89,7 +89,7 @@ def test_they_are_evaluated_and_pair_with_blip(trained, dataset, tiny, host, tmp
     ):
         with Client(at := host(captioner=captioner, vqa=vqa), at) as client:
             result = client.ask(png(), "what is this")
-        assert result.caption
+        assert result.answer
         assert result.attention.weights.shape == (side, side)
 
 
