@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from lookhere.errors import InvalidInput
+from lookhere_services.int8_kernels import ConvolutionKernel, MatrixKernel
 
 logger = logging.getLogger(__name__)
 
@@ -72,6 +73,12 @@ def cpu_has(feature: str) -> bool:
     return bool(torch.cpu.get_capabilities().get(feature))
 
 
+def int8_kernel() -> type[ConvolutionKernel | MatrixKernel]:
+    """The faster one on this CPU."""
+    has_only_avx2 = not (cpu_has("avx512_f") or cpu_has("avx_vnni"))
+    return ConvolutionKernel if has_only_avx2 else MatrixKernel
+
+
 def why_unusable(device: str) -> str | None:
     """Try one tiny kernel. torch lists a card that it was not built for, and a broken context."""
     if not device.startswith("cuda"):
@@ -122,14 +129,10 @@ def _steps(device: torch.device) -> str:
 
 
 def _int8_works() -> bool:
-    """The operators of `models/int8.py` are internal to torch, and not in every build."""
-    ones, zeros = torch.ones(16), torch.zeros(16, dtype=torch.long)
-    inputs = torch.full((2, 32), 3, dtype=torch.uint8)
+    """Its operators are not in every build of torch."""
+    weights, ones = torch.ones(16, 32, dtype=torch.int8), torch.ones(16)
     try:
-        weight = torch.ops.onednn.qlinear_prepack(torch.ones(16, 32, dtype=torch.int8), [2, 32])
-        result = torch.ops.onednn.qlinear_pointwise(
-            inputs, 1.0, 0, weight, ones, zeros, ones, 1.0, 0, torch.float32, "none", [], ""
-        )
+        result = int8_kernel()(weights, ones, ones, 2)(torch.full((2, 32), 3, dtype=torch.uint8))
     except (AttributeError, RuntimeError):
         return False
     return bool((result == 3 * 32 + 1).all())

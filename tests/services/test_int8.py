@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from lookhere import Box, Decoding, InvalidInput, Target
 from lookhere.datasets import DataFiles, load_dataset
 from lookhere_services import hardware, load_answerer, load_captioner
+from lookhere_services.int8_kernels import ConvolutionKernel, MatrixKernel
 from lookhere_services.models.blip import scales
 from lookhere_services.models.decoder_only.network import _speed_up
 from lookhere_services.models.int8 import Int8Linear, NormedInt8Linear, Spread
@@ -23,18 +24,34 @@ from tests.support.data import png
 # Every input is at the top level, and every weight at its largest.
 WORST = """
 import torch
-from lookhere_services.models.int8 import Int8Linear
+from lookhere_services import int8_kernels
+from lookhere_services.models import int8
 weight = torch.tensor([[1.0, 1, 1, 1], [-1, -1, -1, -1], [1, 0, 0, 1], [0, 1, 1, 0]]).repeat(16, 64)
-for rows in (1, 7, 300):
-    x = torch.ones(rows, 256)
-    found = Int8Linear(weight, torch.zeros(64), rows)(x)
-    torch.testing.assert_close(found, x @ weight.T, rtol=0.02, atol=0)
+for kernel in (int8_kernels.MatrixKernel, int8_kernels.ConvolutionKernel):
+    int8.int8_kernel = lambda: kernel
+    for rows in (1, 7, 300):
+        x = torch.ones(rows, 256)
+        found = int8.Int8Linear(weight, torch.zeros(64), rows)(x)
+        torch.testing.assert_close(found, x @ weight.T, rtol=0.02, atol=0)
 """
 
 
 def test_no_sum_saturates_on_a_cpu_with_only_avx2():
     limited = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
     subprocess.run([sys.executable, "-c", WORST], env=limited, check=True)
+
+
+@pytest.mark.parametrize("kernel", [MatrixKernel, ConvolutionKernel])
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(1, 70), st.booleans())
+def test_either_kernel_gives_the_product_for_any_shape(kernel, rows, inputs, outputs, gelu):
+    torch.manual_seed(rows)
+    weights = torch.randint(-64, 64, (outputs, inputs), dtype=torch.int8)
+    x = torch.randint(256, (rows, inputs), dtype=torch.uint8)
+    scales, offsets = torch.rand(outputs) / 10_000, torch.randn(outputs)
+    expected = x.float() @ weights.float().T * scales + offsets
+    found = kernel(weights, scales, offsets, 8)(x, gelu)
+    assert found.is_contiguous()
+    torch.testing.assert_close(found, torch.nn.functional.gelu(expected) if gelu else expected)
 
 
 @given(st.integers(0, 99), st.integers(1, 40), st.sampled_from([31, 64]))

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from lookhere_services.hardware import int8_kernel
 from lookhere_services.models.layers import Norm
 
 _ZERO = 128  # the level of an input that stands for zero
@@ -36,20 +37,15 @@ class _Product:
         pairs = weight[:, :-1:2] + weight[:, 1::2]
         scales = torch.maximum(_peaks(weight, 1), _peaks(pairs, 1)) / 127
         rounded = (weight / scales).round_()
-        packed = torch.ops.onednn.qlinear_prepack(_as(rounded, "int8"), [rows, weight.shape[1]])
         scales = scales[:, 0] * step
         # Told of the inputs' zero, oneDNN would sum the weights again in every call.
         offsets = bias - _ZERO * rounded.sum(1) * scales
-        self._weights = packed, scales, torch.zeros(len(weight), dtype=torch.long), offsets
+        self._kernel = int8_kernel()(_as(rounded, "int8"), scales, offsets, rows)
 
     def __call__(self, levels: Tensor, gelu: bool = False) -> Tensor:
         """`levels` are from 0 to under 256, and are rounded down."""
         inputs = _as(levels, "uint8").reshape(-1, levels.shape[-1])
-        after: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
-        result: Tensor = torch.ops.onednn.qlinear_pointwise(
-            inputs, 1.0, 0, *self._weights, 1.0, 0, torch.float32, *after
-        )
-        return result.view(*levels.shape[:-1], -1)
+        return self._kernel(inputs, gelu).view(*levels.shape[:-1], -1)
 
 
 class Int8Linear:
