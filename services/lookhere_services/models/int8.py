@@ -59,7 +59,8 @@ class Int8Linear:
             divisors, weight, bias = spread.evened(weight, bias, 0.5)
             self._evening = -spread.mean / divisors, 1 / divisors
         self._product, self._bias = _Product(weight, 0, rows), bias
-        self._middle = torch.tensor(_ZERO + 0.5)
+        # A whole row: with two operands to spread along it, torch takes three times as long.
+        self._middle = torch.full(weight.shape[1:], _ZERO + 0.5)
 
     def __call__(self, x: Tensor) -> Tensor:
         if self._evening:
