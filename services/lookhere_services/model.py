@@ -184,6 +184,14 @@ class Encoder(Protocol):
         ...
 
 
+class MergingEncoder(Encoder, Protocol):
+    """That of a model with the ability "merge-tokens"."""
+
+    def encode(self, prepared: Sequence[Tensor], merged: bool = False) -> list[Tensor]:
+        """With `merged` it is faster and rougher. The features have the same shape."""
+        ...
+
+
 class Model(Protocol[Item, Checked, Result]):
     """Called from one thread at a time, with gradients off."""
 

@@ -46,6 +46,18 @@ def test_captions_equal_the_cpus(tiny, captioner):
     assert on_gpu.nearest_words(["dog"], 4) == captioner.nearest_words(["dog"], 4)
 
 
+def test_merged_tokens_equal_the_cpus(tiny, captioner):
+    encoders = (
+        load_captioner(tiny["captioner"], DEVICE, "fp32").model.encoder,
+        captioner.model.encoder,
+    )
+    ours, exact = (
+        torch.stack(each.encode([each.prepare(png(seed)) for seed in (0, 1)], merged=True))
+        for each in encoders
+    )
+    assert torch.cosine_similarity(ours.cpu(), exact, dim=-1).mean() > 0.99
+
+
 def test_the_second_look_equals_the_cpus(teachable, adapter, tmp_path):
     namer = write_tiny_siglip(tmp_path)
     targets = [Target(Box(0, 0, 80, 90), labels=["dog", "猫"]), Target(Point(99, 30))]

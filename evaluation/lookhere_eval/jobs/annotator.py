@@ -19,7 +19,7 @@ from lookhere.results import DEFAULT_LEVEL, Caption
 from lookhere.targets import Target
 from lookhere_eval.identity import image_hash, points_with_mask, region_hashes
 from lookhere_eval.jobs import things
-from lookhere_eval.jobs.client import BulkClient, unforced_decoding
+from lookhere_eval.jobs.client import BulkClient, unforced_target
 from lookhere_eval.jobs.sampling import usable_box
 from lookhere_eval.journal import Record
 from lookhere_eval.manifests import options_record
@@ -101,11 +101,10 @@ class Annotator:
         self, sample: Sample, image: bytes, size: Size, client: BulkClient
     ) -> list[Record]:
         lines, pointed = self.blanks(sample, image, size)
-        decoding = unforced_decoding(self.like.decoding, self.list_penalty_stated)
+        unforced = unforced_target(self.like, self.list_penalty_stated)
         if self.describe:  # its options also apply to the caption of the whole photo
-            finding = Finding(**self.describe, like=replace(self.like, decoding=decoding))
+            finding = Finding(**self.describe, like=replace(self.like, decoding=unforced.decoding))
             return things.lines_of(lines[0], client.describe(image, finding))
-        unforced = Target(decoding=decoding)
         if self.unit == "images":
             skips = self.like.ground and self.like.skip_second_look
             whole = replace(unforced, ground=self.like.ground, skip_second_look=skips)

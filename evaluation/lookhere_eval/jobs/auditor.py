@@ -14,12 +14,11 @@ from lookhere.limits import LIMITS
 from lookhere.regions import Box, Region, Size
 from lookhere.results import Caption, Found
 from lookhere.searches import Search
-from lookhere.targets import Target
 from lookhere_eval.findings.evidence import WEAKEST, Scene, Seen
 from lookhere_eval.findings.judging import OK, Verdict, judge, judge_proposal
 from lookhere_eval.identity import content_hash, item_of, region_hashes
 from lookhere_eval.jobs.annotator import Annotator, add_result, image_fields
-from lookhere_eval.jobs.client import BulkClient, unforced_decoding
+from lookhere_eval.jobs.client import BulkClient, unforced_target
 from lookhere_eval.jobs.resuming import Sorted
 from lookhere_eval.journal import Record
 
@@ -131,8 +130,7 @@ class Auditor(Annotator):
             return []
         targets = [replace(self.like, regions=(region,)) for _, region in pointed]
         if self.captions:
-            decoding = unforced_decoding(self.like.decoding, self.list_penalty_stated)
-            targets.append(Target(decoding=decoding))
+            targets.append(unforced_target(self.like, self.list_penalty_stated))
         results = client.caption(image, targets).results
         all_shares = []
         for (line, _), result in zip(pointed, results, strict=False):

@@ -17,7 +17,7 @@ from lookhere.client.remote import RemoteAnswerer, RemoteCaptioner
 from lookhere.descriptions import Description, Finding
 from lookhere.errors import InvalidInput, LookhereError, Overloaded, Unavailable, attempt
 from lookhere.images import encode_png
-from lookhere.options import Decoding
+from lookhere.options import Decoding, Steering
 from lookhere.policies import NAMED, Policy
 from lookhere.queries import Query
 from lookhere.regions import Box
@@ -93,6 +93,9 @@ class BulkClient:
 
     def nearest_words(self, words: Sequence[str], count: int) -> dict[str, list[str]]:
         return self._retrying(self._captioner.nearest_words, words, count) if words else {}
+
+    def merges_tokens(self, target: Target) -> bool:
+        return self._models["captioner"].merges_tokens(target)
 
     def caption(self, image: bytes, targets: Sequence[Target]) -> Reply[Caption]:
         reply = self._blaming(self._captioner.caption, image, targets, plain=[Target()])
@@ -223,6 +226,12 @@ def takes_second_look(like: Target, models: Mapping[str, ModelInfo], names: bool
     policy = like.policy or models["captioner"].default_policy
     wants_names = names or like.ground or bool(like.labels) or policy == str(NAMED)
     return "namer" in models and wants_names and not like.skip_second_look
+
+
+def unforced_target(like: Target, list_penalty_stated: bool) -> Target:
+    """The whole photo's caption, to stand beside those that are captioned `like` this."""
+    steering = Steering(merge_tokens=like.steering.merge_tokens)
+    return Target(steering=steering, decoding=unforced_decoding(like.decoding, list_penalty_stated))
 
 
 def unforced_decoding(decoding: Decoding, list_penalty_stated: bool) -> Decoding:

@@ -22,7 +22,7 @@ from lookhere.show.render import picture
 from lookhere.targets import Target
 from lookhere_eval.identity import image_hash
 from lookhere_eval.jobs import placing, sampling
-from lookhere_eval.jobs.client import BulkClient, unforced_decoding
+from lookhere_eval.jobs.client import BulkClient, unforced_decoding, unforced_target
 from lookhere_eval.jobs.experiment import Boxes, Experiment, answer_type_of
 from lookhere_eval.journal import Record
 from lookhere_eval.records import (
@@ -69,7 +69,7 @@ class Recording:
 
 @dataclass
 class _Recorder:
-    """Gathers one image's targets, asks for them in one call, and writes down what came."""
+    """Gathers one image's targets, asks for them together, and writes down what came."""
 
     experiment: Experiment
     sample: Sample
@@ -93,10 +93,7 @@ class _Recorder:
         self._plan_boxes(boxes)
         self._plan_extras(boxes)
         self._plan_questions(self.experiment.questions(self.sample))
-        reply = self.client.caption(self.image, [target for _, target in self.wanted])
-        self.features["captioner"] = reply.receipt.features
-        for (tags, _), result in zip(self.wanted, reply.results, strict=True):
-            self._write_caption(tags, result)
+        self._caption_wanted()
         self._caption_crops(boxes)
         if self.experiment.asker:
             self.records += self.experiment.asker.records(self.sample, self.image, self.client)
@@ -118,6 +115,22 @@ class _Recorder:
             labels_hash=labels_hash,
         )
         return self.records
+
+    def _caption_wanted(self) -> None:
+        """In one request with the controls, named things would not get merged tokens."""
+        results: dict[int, Caption | InvalidInput] = {}
+        for merged in (False, True):
+            targets = {
+                at: target
+                for at, (_, target) in enumerate(self.wanted)
+                if self.client.merges_tokens(target) == merged
+            }
+            if targets:
+                reply = self.client.caption(self.image, list(targets.values()))
+                self.features.setdefault("captioner", reply.receipt.features)
+                results.update(zip(targets, reply.results, strict=True))
+        for at, (tags, _) in enumerate(self.wanted):
+            self._write_caption(tags, results[at])
 
     def _is_among(self, drawn: frozenset[sampling.Key]) -> bool:
         return (id_text(self.sample.id),) in drawn
@@ -297,7 +310,7 @@ class _Recorder:
 
     def _unforced(self) -> Target:
         settings = self.experiment.settings
-        return Target(decoding=unforced_decoding(settings.decoding, settings.list_penalty_stated))
+        return unforced_target(settings.like, settings.list_penalty_stated)
 
     def _want(
         self,

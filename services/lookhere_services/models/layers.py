@@ -64,21 +64,33 @@ class AfterNorm:
         return self.layer.then_gelu(self.norm(x))
 
 
-def attention(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-    """Unmasked attention over many keys; each is (batch, heads, tokens, head width)."""
+def attention(queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Unmasked attention over many keys; each is (batch, heads, tokens, head width).
+
+    `bias` (batch, 1, 1, keys) is added to the scores.
+    """
     if queries.is_cuda or queries.dtype != torch.bfloat16 or cpu_has("amx_tile"):
-        return F.scaled_dot_product_attention(queries, keys, values)
-    return attention_by_products(queries, keys, values)
+        return F.scaled_dot_product_attention(queries, keys, values, bias)
+    return attention_by_products(queries, keys, values, bias)
 
 
-def attention_by_products(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+def attention_by_products(
+    queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None
+) -> Tensor:
     """Without AMX, torch's fused kernel takes three times as long in bf16 as two plain products."""
     scaled = queries * queries.shape[-1] ** -0.5
     context = queries.new_empty(queries.shape)
     heads = max(_SCORES_IN_CACHE // (queries.shape[2] * keys.shape[2]), 1)
     parts = (each.flatten(0, 1).contiguous().split(heads) for each in (scaled, keys, values))
-    for q, k, v, out in zip(*parts, context.flatten(0, 1).split(heads), strict=True):
-        torch.bmm(torch.bmm(q, k.mT).softmax(-1), v, out=out)
+    outputs = context.flatten(0, 1).split(heads)
+    biases = (
+        () if bias is None else bias.expand(-1, keys.shape[1], -1, -1).flatten(0, 1).split(heads)
+    )
+    for at, (q, k, v, out) in enumerate(zip(*parts, outputs, strict=True)):
+        scores = torch.bmm(q, k.mT)
+        if biases:
+            scores += biases[at]
+        torch.bmm(scores.softmax(-1), v, out=out)
     return context
 
 

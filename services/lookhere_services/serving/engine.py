@@ -5,8 +5,9 @@ import logging
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from lookhere.errors import ImageNotCached, InvalidInput, LookhereError, attempt
 from lookhere.images import ImageKey, image_size
 from lookhere.results import Receipt, Reply
 from lookhere_services.hardware import why_unusable
-from lookhere_services.model import Features, Model, pause
+from lookhere_services.model import Features, MergingEncoder, Model, pause
 from lookhere_services.serving.batcher import Batcher, Broken, Stage, Ticket
 from lookhere_services.serving.cache import CacheOptions, FeatureCache
 from lookhere_services.serving.telemetry import FEATURES
@@ -43,6 +44,7 @@ class Encoded:
     key: ImageKey
     features: Features
     source: str  # as `Receipt.features`
+    is_merged: bool = False
 
 
 class Engine:
@@ -62,24 +64,30 @@ class Engine:
         self._decoders = {bulk: asyncio.Semaphore(at_once) for bulk in (False, True)}
         self._encoding: dict[ImageKey, tuple[Ticket, asyncio.Event]] = {}
         self._preparing: dict[Ticket, set[asyncio.Future[None]]] = {}
-        self._encode = Stage(
-            "encode", self._encode_batch, sizes.encode_images, sizes.encode_images, is_encoding=True
+        images = sizes.encode_images
+        self._encode, self._encode_merged = (
+            Stage("encode", partial(self._encode_batch, merged), images, images, is_encoding=True)
+            for merged in (False, True)
         )
         self._run = Stage("decode", self._run_batch, sizes.run_images, sizes.run_rows)
 
-    async def encode(self, call: Call) -> Encoded:
+    async def encode(self, call: Call, merged: bool = False) -> Encoded:
         if isinstance(image := call.image, ImageKey):
-            return await self.encode_as(call, image, None)
-        return await self.encode_as(call, await off_loop(ImageKey.of, image), lambda: image)
+            return await self.encode_as(call, image, None, merged)
+        return await self.encode_as(call, await off_loop(ImageKey.of, image), lambda: image, merged)
 
     async def encode_as(
-        self, call: Call, key: ImageKey, file: Callable[[], bytes] | None
+        self, call: Call, key: ImageKey, file: Callable[[], bytes] | None, merged: bool = False
     ) -> Encoded:
-        """The features under `key`. `file` makes the image, if they are in no cache."""
+        """The features under `key`. `file` makes the image, if they are in no cache.
+
+        `merged` is as in `MergingEncoder`. Such features are cached apart.
+        """
         store = call.store and self._store
-        features, source = await self._features(key, file, call.ticket, store)
+        stored_as = ImageKey.of(f"merged tokens of {key.digest}".encode()) if merged else key
+        features, source = await self._features(stored_as, file, call.ticket, store, merged)
         FEATURES.labels(source).inc()
-        return Encoded(key, features if store else replace(features, key=None), source)
+        return Encoded(key, features if store else replace(features, key=None), source, merged)
 
     async def run(
         self,
@@ -135,8 +143,10 @@ class Engine:
         first, second = items[: len(items) // 2], items[len(items) // 2 :]
         return [*self._run_halving_on_failure(first), *self._run_halving_on_failure(second)]
 
-    def _encode_batch(self, prepared: Sequence[Tensor]) -> list[Tensor]:
+    def _encode_batch(self, merged: bool, prepared: Sequence[Tensor]) -> list[Tensor]:
         with self._computing():
+            if merged:
+                return cast(MergingEncoder, self._model.encoder).encode(prepared, merged=True)
             return self._model.encoder.encode(prepared)
 
     def _run_batch(self, batch: Sequence[tuple[Features, Sequence[Any]]]) -> list[list[Any]]:
@@ -158,7 +168,12 @@ class Engine:
         return checked
 
     async def _features(
-        self, key: ImageKey, file: Callable[[], bytes] | None, ticket: Ticket, store: bool
+        self,
+        key: ImageKey,
+        file: Callable[[], bytes] | None,
+        ticket: Ticket,
+        store: bool,
+        merged: bool,
     ) -> tuple[Features, str]:
         async with self._alone_with(key, ticket):
             if features := self.cache.from_memory(key):
@@ -170,7 +185,7 @@ class Engine:
             if file is None:
                 raise ImageNotCached("image.key: that image is not in the cache; send its bytes")
             # A Redis that is only slow may still win, and one that is frozen holds nothing up.
-            encoding = asyncio.create_task(self._computed(key, file, ticket))
+            encoding = asyncio.create_task(self._computed(key, file, ticket, merged))
             try:
                 await asyncio.wait([reading, encoding], return_when=asyncio.FIRST_COMPLETED)
                 if not encoding.done() and (features := reading.result()):
@@ -185,14 +200,17 @@ class Engine:
                 self.cache.put(key, features)
             return features, "computed"
 
-    async def _computed(self, key: ImageKey, file: Callable[[], bytes], ticket: Ticket) -> Features:
+    async def _computed(
+        self, key: ImageKey, file: Callable[[], bytes], ticket: Ticket, merged: bool
+    ) -> Features:
         def prepare() -> tuple[Tensor, tuple[int, int]]:
             data = file()
             return self._model.encoder.prepare(data), image_size(data)
 
         async with self._in_step_with_siblings(ticket), self._decoders[ticket.bulk]:
             prepared, size = await off_loop(prepare)
-        values = await self.batcher.submit(self._encode, prepared, 1, ticket)
+        stage = self._encode_merged if merged else self._encode
+        values = await self.batcher.submit(stage, prepared, 1, ticket)
         return Features(values, size, key.digest)
 
     @asynccontextmanager

@@ -77,6 +77,7 @@ class BlipCaptioner:
             self.namer = None
             info = replace(info, policies=FORCING_KINDS, default_policy=str(FORCING_ALONE))
             info = replace(info, abilities=("score",))
+        info = replace(info, abilities=(*info.abilities, "merge-tokens"))
         self.identity = Identity.of(info, checkpoint.features_digest, hardware)
 
     def new_namer(self) -> Namer:

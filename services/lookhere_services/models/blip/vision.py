@@ -11,6 +11,7 @@ from torch import Tensor
 from lookhere.images import load_image
 from lookhere_services.model import pause
 from lookhere_services.models.blip.checkpoint import Checkpoint
+from lookhere_services.models.blip.merging import Groups, merging_blocks
 from lookhere_services.models.layers import Linear, attention
 
 # A sink's norm is under this share of the image's 90th percentile.
@@ -29,9 +30,12 @@ class _Block:
         self.expand = checkpoint.normed_linear(second, f"{prefix}.mlp.fc1", tokens)
         self.contract = checkpoint.linear(f"{prefix}.mlp.fc2", rows=tokens)
 
-    def __call__(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor, sizes: Tensor | None = None) -> Tensor:
+        """With `sizes` (images, tokens), a merged token is attended to as all its parts were."""
+        bias = None if sizes is None else sizes.log().to(self.attention_dtype)[:, None, None]
         qkv = self.qkv(x).to(self.attention_dtype).unflatten(-1, (3, self.heads, -1))
-        context = attention(*qkv.permute(2, 0, 3, 1, 4)).to(x.dtype)
+        queries, keys, values = qkv.permute(2, 0, 3, 1, 4)
+        context = attention(queries, keys, values, bias).to(x.dtype)
         x = self.output(context.transpose(1, 2).flatten(2)).add_(x)
         return self.contract(self.expand.then_gelu(x)).add_(x)
 
@@ -65,20 +69,24 @@ class VisionEncoder:
         image = load_image(data, enough=2 * size).resize((size, size), Image.Resampling.BICUBIC)
         return torch.from_numpy(np.array(image))
 
-    def encode(self, prepared: Sequence[Tensor]) -> list[Tensor]:
+    def encode(self, prepared: Sequence[Tensor], merged: bool = False) -> list[Tensor]:
         # Copied out one by one: a cached view would keep its whole batch in memory.
-        return [values.clone() for values in self(torch.stack(list(prepared)))]
+        return [values.clone() for values in self(torch.stack(list(prepared)), merged)]
 
-    def __call__(self, pixels: Tensor) -> Tensor:
+    def __call__(self, pixels: Tensor, merged: bool = False) -> Tensor:
         """Prepared images (images, size, size, 3) to features (images, 1 + cells, width)."""
         x = (pixels.to(self.hardware.device) / 255 - self.mean) / self.std
         x = x.to(self.hardware.dtype).view(len(x), self.side, self.patch, self.side, self.patch, 3)
         x = self.embed(x.permute(0, 1, 3, 5, 2, 4).reshape(len(x), self.side**2, -1))
         x = torch.cat([self.class_token.expand(len(x), -1, -1), x], dim=1) + self.positions
-        for block in self.blocks:
+        merging = merging_blocks(len(self.blocks)) if merged else set()
+        groups = None
+        for index, block in enumerate(self.blocks):
             pause()
-            x = block(x)
-        return self.norm(x)
+            if index in merging:
+                x, groups = (groups or Groups.of_one_each(x)).merge(x)
+            x = block(x, groups.sizes if groups else None)
+        return groups.unmerge(self.norm(x)) if groups else self.norm(x)
 
 
 def find_sinks(features: Tensor) -> Tensor:
