@@ -22,8 +22,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# DATA has photos with their own boxes. AGAINST is a commit to compare with.
 benchmark: .venv/.installed-engines
-	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)")
+	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(if $(AGAINST),--against "$(AGAINST)")
 
 # DEVICE=cpu rehearses it.
 gpu-check: .venv/.installed-dev

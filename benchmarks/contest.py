@@ -30,8 +30,11 @@ class Times:
     def add(self, task: str, seconds: float) -> None:
         self.seen[task].append(seconds)
 
-    def medians(self) -> dict[str, float]:
-        return {task: statistics.median(each) for task, each in self.seen.items()}
+    def typical(self, task: str) -> float:
+        """The median of rounds of like work; the mean of images that each have their own boxes."""
+        if task in ("defaults", "crop"):
+            return statistics.mean(self.seen[task])
+        return statistics.median(self.seen[task])
 
 
 class Ours(Times):
@@ -41,26 +44,26 @@ class Ours(Times):
 
     def warm_up(self, batch: Sequence[Job]) -> None:
         self._together(lambda job: self._captions(job.jpeg, job.targets), batch)
-        self._together(lambda job: self._captions(job.jpeg, [Target(job.boxes[0])]), batch)
+        self.warm_up_naming(batch)
         self._together(self._answers, batch)
+
+    def warm_up_naming(self, batch: Sequence[Job]) -> None:
+        self._together(lambda job: self._captions(job.jpeg, [Target(job.boxes[0])]), batch)
 
     def round(self, batch: Sequence[Job], lone: Job) -> None:
         """All of the images are new to the services."""
         self.add("forced", self._together(lambda job: self._captions(job.jpeg, job.targets), batch))
+        merging = self._together(lambda job: self._captions(job.jpeg, job.merging_targets), batch)
+        self.add("merged", merging)
         self.add("vqa", self._together(self._answers, batch))
         one = [Target(lone.boxes[0])]
         self.add("one", seconds(partial(self._captions, lone.jpeg, one)))
         self.add("follow-up", seconds(partial(self._captions, ImageKey.of(lone.jpeg), one)))
 
-    def own_boxes(self, jobs: Sequence[Job]) -> None:
-        """Under the defaults, and with the first look alone."""
-        totals = {"defaults": 0.0, "first look": 0.0}
-        for job in jobs:
-            for task in totals:
-                targets = [Target(box, skip_second_look=task == "first look") for box in job.boxes]
-                totals[task] += seconds(partial(self._captions, job.unseen(task).jpeg, targets))
-        for task, total in totals.items():
-            self.add(task, total / len(jobs))
+    def own_boxes(self, job: Job) -> None:
+        """Under the defaults."""
+        targets = [Target(box) for box in job.boxes]
+        self.add("defaults", seconds(partial(self._captions, job.jpeg, targets)))
 
     def _captions(self, image: bytes | ImageKey, targets: Sequence[Target]) -> None:
         list(self._client.caption(image, targets))  # which raises if one failed
@@ -89,8 +92,8 @@ class Stock(Times):
         self._throughput("vqa", self._answerer.answers, batch)
         self.add("one", seconds(lambda: self.captioner.whole([lone], 1)))
 
-    def crop(self, task: str, jobs: Sequence[Job]) -> None:
-        self.add(task, statistics.mean(seconds(partial(self.captioner.crops, job)) for job in jobs))
+    def crop(self, job: Job) -> None:
+        self.add("crop", seconds(partial(self.captioner.crops, job)))
 
     def _throughput(self, task: str, run: Callable[[list[Job]], object], batch: list[Job]) -> None:
         """Image by image or in batches, whichever was faster in the first round."""

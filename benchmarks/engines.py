@@ -18,8 +18,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from benchmarks import limit
 from benchmarks.contest import seconds
-from benchmarks.internals import DEFAULT_CAPTIONER, Hardware, load_encoder, reuse_freed_memory
+from benchmarks.internals import (
+    DEFAULT_CAPTIONER,
+    Hardware,
+    VisionEncoder,
+    load_encoder,
+    reuse_freed_memory,
+)
 from benchmarks.peers import StockCaptioner
 from benchmarks.workload import Job, jobs, labelled_jobs
 from lookhere_eval.report.table import Cell, Table
@@ -49,15 +56,25 @@ class _Features(torch.nn.Module):
         return features
 
 
-def onnx_runtime(exported: Path) -> Engine:
+def onnx_runtime(exported: Path, spared: str | None) -> Engine:
     """With a scale for each input as it comes, which is its own advice for transformers."""
+    import onnx
     import onnxruntime
     from onnxruntime.quantization import quantize_dynamic
 
     rounded = exported.with_name("int8.onnx")
     # Without VNNI its sums can saturate, unless the weights give up a bit.
     has_vnni = any(has for name, has in torch.cpu.get_capabilities().items() if "vnni" in name)
-    quantize_dynamic(exported, rounded, ["MatMul"], per_channel=True, reduce_range=not has_vnni)
+    nodes = onnx.load(exported, load_external_data=False).graph.node
+    exact = [node.name for node in nodes if spared and spared in node.name]
+    quantize_dynamic(
+        exported,
+        rounded,
+        ["MatMul"],
+        per_channel=True,
+        reduce_range=not has_vnni,
+        nodes_to_exclude=exact,
+    )
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = torch.get_num_threads()
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -65,8 +82,8 @@ def onnx_runtime(exported: Path) -> Engine:
     return lambda pixels: session.run(None, {"pixels": pixels})[0]
 
 
-def open_vino(exported: Path, calibration: Sequence[Array], spared: Sequence[str]) -> Engine:
-    """With NNCF's fixed scales. Layers whose names match one of `spared` are not rounded."""
+def open_vino(exported: Path, calibration: Sequence[Array], spared: str | None) -> Engine:
+    """With NNCF's fixed scales. Layers with `spared` in their names are not rounded."""
     import nncf
     import openvino
 
@@ -76,14 +93,16 @@ def open_vino(exported: Path, calibration: Sequence[Array], spared: Sequence[str
         nncf.Dataset(calibration),
         subset_size=len(calibration),
         model_type=nncf.ModelType.TRANSFORMER,
-        ignored_scope=nncf.IgnoredScope(patterns=list(spared)),
+        ignored_scope=nncf.IgnoredScope(patterns=[f".*{spared}.*"] if spared else []),
     )
     settings = {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_CPU_PINNING": False}
     compiled = core.compile_model(rounded, "CPU", settings)
     return lambda pixels: compiled(pixels)[0]
 
 
-def compare(model: str, calibration: Sequence[Job], images: int) -> dict[str, Timing]:
+def compare(
+    model: str, ours: VisionEncoder, calibration: Sequence[Job], images: int
+) -> dict[str, Timing]:
     """The engines take turns on each image."""
     stock = StockCaptioner(model, Hardware.choose("cpu", "fp32"))
     network = _Features(stock.model.vision_model).requires_grad_(False)
@@ -91,13 +110,11 @@ def compare(model: str, calibration: Sequence[Job], images: int) -> dict[str, Ti
     with tempfile.TemporaryDirectory() as folder:
         exported, example = Path(folder, "fp32.onnx"), (torch.from_numpy(examples[0]),)
         torch.onnx.export(network, example, exported, input_names=["pixels"], dynamo=False)
-        peers = {
-            "ONNX Runtime": onnx_runtime(exported),
-            "OpenVINO": open_vino(exported, examples, spared=[]),
-            # That layer's inputs have outliers, which one fixed scale cannot hold.
-            "OpenVINO, sparing each MLP's second layer": open_vino(exported, examples, [".*fc2.*"]),
-        }
-    ours = load_encoder(model, Hardware.choose("cpu", "int8"))
+        peers = {}
+        # That layer's inputs have outliers, which one scale for all of them cannot hold.
+        for how, spared in (("", None), (", sparing each MLP's second layer", "fc2")):
+            peers[f"ONNX Runtime{how}"] = onnx_runtime(exported, spared)
+            peers[f"OpenVINO{how}"] = open_vino(exported, examples, spared)
     reuse_freed_memory()
     found: dict[str, list[Timing]] = {name: [] for name in (OURS, *peers)}
     for job in itertools.islice(jobs(), 1 + images):
@@ -121,13 +138,16 @@ def _timed(call: Callable[[], Array | torch.Tensor], truth: torch.Tensor) -> Tim
 
 
 def table(model: str, data: Path | None, images: int) -> Table:
-    timings = compare(model, labelled_jobs(data, _CALIBRATION_IMAGES), images)
+    hardware = Hardware.choose("cpu", "int8")
+    ours = load_encoder(model, hardware)
+    timings = compare(model, ours, labelled_jobs(data, _CALIBRATION_IMAGES), images)
+    operations = limit.operations(partial(ours, ours.prepare(next(jobs()).jpeg)[None]))
+    least = operations / limit.multiply_rate(hardware)
     rows = []
     for name, (took, cosine) in timings.items():
-        rows.append(
-            [name, f"{took:.3g} s", f"{took / timings[OURS].seconds:.2f}x", f"{cosine:.3f}"]
-        )
-    heads = ["Engine", "An image", "lookhere against it", "Cosine to fp32"]
+        ratio = f"{took / timings[OURS].seconds:.2f}x"
+        rows.append([name, f"{took:.3g} s", ratio, f"{least / took:.0%}", f"{cosine:.3f}"])
+    heads = ["Engine", "An image", "lookhere against it", "Share of the limit", "Cosine to fp32"]
     note = f"In int8; medians of {images} images."
     return Table("BLIP's encoder", note, heads, [list(map(Cell, row)) for row in rows])
 

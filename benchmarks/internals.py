@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.workload import Job
-from lookhere_services import load_captioner
+from lookhere_services import load_answerer, load_captioner
 from lookhere_services.allocator import reuse_freed_memory
 from lookhere_services.hardware import Hardware
 from lookhere_services.model import Features
@@ -36,7 +36,9 @@ __all__ = [
     "Hardware",
     "Int8Linear",
     "Linear",
+    "VisionEncoder",
     "engine_seconds",
+    "load_answerer",
     "load_captioner",
     "load_encoder",
     "reuse_freed_memory",

@@ -19,6 +19,7 @@ import redis
 LOOKHERE = (sys.executable, "-m", "lookhere_cli")
 _READY = re.compile(r"ready at (?:https?://)?([\w.]+:\d+)")
 _START_SECONDS = 600
+_SOURCES = ("src", "cli", "services", "evaluation")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,19 @@ def served(role: str, *flags: str | Path, **variables: str) -> Iterator[Server]:
         finally:
             process.terminate()
             process.wait()
+
+
+@contextmanager
+def served_from(commit: str, role: str, *flags: str | Path) -> Iterator[Server]:
+    """With the code of another commit of this repository, and the packages installed here."""
+    with tempfile.TemporaryDirectory() as folder:
+        archive = Path(folder, "code.tar")
+        git = ["git", "archive", "--output", str(archive), "--end-of-options", commit, *_SOURCES]
+        subprocess.run(git, cwd=Path(__file__).parents[1], check=True)
+        subprocess.run(["tar", "xf", archive], cwd=folder, check=True)
+        paths = os.pathsep.join(str(Path(folder, each)) for each in _SOURCES)
+        with served(role, *flags, PYTHONPATH=paths) as server:
+            yield server
 
 
 def free_port() -> int:

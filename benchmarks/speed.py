@@ -32,7 +32,7 @@ from benchmarks.internals import (
     write_untrained_adapter,
 )
 from benchmarks.peers import StockAnswerer, StockCaptioner
-from benchmarks.processes import Server, served
+from benchmarks.processes import Server, served, served_from
 from benchmarks.random_blip import write_full_size
 from benchmarks.workload import CAPTIONS, FORCING, Job, jobs, labelled_jobs
 from lookhere import Client
@@ -41,15 +41,10 @@ from lookhere_eval.report.table import Cell, Table
 # A label, the other side's task, and ours.
 _RATIOS = (
     (f"{CAPTIONS} captions under {FORCING}, against stock", "forced", "forced"),
+    ("... with `--merge-tokens always`", "forced", "merged"),
     ("An image's own boxes under the defaults, against crop", "crop", "defaults"),
-    ("One caption's latency, against stock", "one", "one"),
+    ("One box's caption under the defaults, against stock", "one", "one"),
     ("VQA, 3 questions with all maps, against stock", "vqa", "vqa"),
-)
-# A label, a task of ours, and the one whose time it is a share of.
-_SHARES = (
-    (f"The limit, as a share of those {CAPTIONS} captions", "limit", "forced"),
-    ("Those own boxes without the second look, as a share", "first look", "defaults"),
-    ("A follow-up on a cached image, as a share of the first call", "follow-up", "one"),
 )
 
 
@@ -58,6 +53,7 @@ class _Column(NamedTuple):
     captioner: Server
     vqa: Server
     hardware: Hardware
+    earlier: Ours | None  # the captioner of another commit
 
 
 def main() -> None:
@@ -68,7 +64,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--images", type=int, help="at once; default 4, on a GPU 64")
     parser.add_argument("--data", type=Path, help="images with their own boxes; default the demo's")
-    parser.add_argument("--boxed-images", type=int, default=5)
+    parser.add_argument("--boxed-images", type=int, default=10)
+    parser.add_argument("--against", metavar="COMMIT", help="also time those boxes with its code")
     parser.add_argument("--evaluator-images", type=int, help="default 12, on a GPU 512; or 0")
     parser.add_argument("--model", default=DEFAULT_CAPTIONER)
     parser.add_argument("--adapter", type=Path)
@@ -117,9 +114,13 @@ def _columns(
             stack.enter_context(served(*words, *flags, LOOKHERE_STEPS=steps)) for words in models
         )
         client = stack.enter_context(Client(captioner.address, vqa.address))
-        columns[name] = _Column(
-            Ours(client), captioner, vqa, replace(hardware, precision=precision)
-        )
+        earlier = None
+        if arguments.against:
+            words = "captioner", "--model", arguments.model, *adapter, *flags
+            address = stack.enter_context(served_from(arguments.against, *words)).address
+            earlier = Ours(stack.enter_context(Client(address)))
+        used = replace(hardware, precision=precision)
+        columns[name] = _Column(Ours(client), captioner, vqa, used, earlier)
     return columns
 
 
@@ -136,30 +137,41 @@ def _measure(
     )
     reuse_freed_memory()  # the peers get the allocator settings that the servers have
     ours = [column.ours for column in columns.values()]
-    operations = limit.operations(stock.captioner.model.config)
+    earlier = [column.earlier for column in columns.values() if column.earlier]
     first = take(arguments.images if hardware.is_gpu else 1)
     stock.warm_up(first)
     for each in ours:
         each.warm_up(first)
+    for each in earlier:
+        each.warm_up_naming(first)
     for number in range(arguments.rounds):
         print(f"round {number + 1}", file=sys.stderr)
         batch, [lone] = take(arguments.images), take(1)
         stock.round(batch, lone)
         for column in columns.values():
-            column.ours.add("limit", operations / limit.multiply_rate(column.hardware))
+            column.ours.add("operation", 1 / limit.multiply_rate(column.hardware))
             column.ours.round(batch, lone)
     boxed = labelled_jobs(arguments.data, arguments.boxed_images)
-    stock.crop("crop", boxed)
-    for each in ours:
-        each.own_boxes(boxed)
+    for job in boxed:
+        stock.crop(job)
+        for each in (*ours, *earlier):
+            each.own_boxes(job)
+    models = (arguments.model, arguments.adapter, arguments.namer), arguments.vqa_model
+    operations = {
+        precision: limit.operations_by_task(*models, precision, take(3), boxed)
+        for precision in {column.hardware.precision for column in columns.values()}
+    }
     note = (
         f"{_machine(hardware)}, torch {torch.__version__}, transformers {transformers.__version__}"
         f"{', random weights' * arguments.random_weights}; medians of {arguments.rounds} rounds, "
-        f"with {arguments.images} images at once. The limit is the time of {operations / 1e9:.0f} "
-        f"billion operations in large matrix products of that precision. The own boxes are "
-        f"{sum(len(job.boxes) for job in boxed)}, on {len(boxed)} images."
+        f"with {arguments.images} images at once. The own boxes are "
+        f"{sum(len(job.boxes) for job in boxed)}, on {len(boxed)} images. A percentage is the "
+        "share of the limit: the time that the job's matrix products would take as one large one."
     )
-    print(_table(stock, columns, hardware.precision, note).markdown(), flush=True)
+    heads = ["Through gRPC", f"Theirs, in {hardware.precision}", *columns]
+    rows = _rows(stock, list(columns.values()), operations, arguments.against)
+    table = Table("Speed", note, heads, [list(map(Cell, row)) for row in rows])
+    print(table.markdown(), flush=True)
     if arguments.evaluator_images:
         name, column = list(columns.items())[-1]
         share = _evaluator_share(arguments, column.captioner, take(arguments.evaluator_images))
@@ -182,20 +194,34 @@ def _evaluator_share(arguments: argparse.Namespace, captioner: Server, batch: li
     return (before + engine_seconds(engine, batch[len(batch) // 2 :])) / 2 / through_ray
 
 
-def _table(stock: Stock, columns: dict[str, _Column], precision: str, note: str) -> Table:
-    theirs, ours = stock.medians(), [column.ours.medians() for column in columns.values()]
+def _rows(
+    stock: Stock,
+    columns: list[_Column],
+    operations: dict[str, dict[str, float]],
+    commit: str | None,
+) -> list[list[str]]:
+    def ratio(column: _Column, task: str, theirs: float) -> str:
+        took, count = column.ours.typical(task), operations[column.hardware.precision][task]
+        share = count * column.ours.typical("operation") / took
+        return f"{theirs / took:.3g}x ({took:.3g} s, {share:.0%})"
+
     rows = []
     for label, other, own in _RATIOS:
-        cells = (f"{theirs[other] / each[own]:.3g}x ({each[own]:.3g} s)" for each in ours)
-        rows.append([label, f"{theirs[other]:.3g} s", *cells])
-    for label, part, whole in _SHARES:
-        cells = (f"{each[part] / each[whole]:.0%} ({each[part]:.3g} s)" for each in ours)
-        rows.append([label, "", *cells])
+        theirs = stock.typical(other)
+        rows.append([label, f"{theirs:.3g} s", *(ratio(each, own, theirs) for each in columns)])
+    if commit:
+        cells = []
+        for column in columns:
+            assert column.earlier
+            theirs, took = column.earlier.typical("defaults"), column.ours.typical("defaults")
+            cells.append(f"{theirs / took:.3g}x (it took {theirs:.3g} s)")
+        rows.append([f"The own boxes, against {commit} in the same precision", "", *cells])
+    follow_ups = (f"{each.ours.typical('follow-up'):.3g} s" for each in columns)
+    rows.append(["That one box again, by the image's key", "", *follow_ups])
     for label, role in (("The captioner's", "captioner"), ("The VQA service's", "vqa")):
-        peaks = (getattr(each, role).megabytes("VmHWM") / 1000 for each in columns.values())
+        peaks = (getattr(each, role).megabytes("VmHWM") / 1000 for each in columns)
         rows.append([f"{label} peak memory", "", *(f"{peak:.2f} GB" for peak in peaks)])
-    heads = ["Through gRPC", f"Theirs, in {precision}", *columns]
-    return Table("Speed", note, heads, [list(map(Cell, row)) for row in rows])
+    return rows
 
 
 def _machine(hardware: Hardware) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from lookhere import Box, Decoding, Target, load_image
+from lookhere import Box, Decoding, Steering, Target, load_image
 from lookhere.datasets import DataFiles, load_dataset
 from lookhere_eval.jobs.sampling import valid_boxes
 from lookhere_eval.sample_data import write_sample_data
@@ -37,9 +37,9 @@ class Job:
         decoding = Decoding(max_tokens=STEPS, min_tokens=STEPS)
         return [Target(box, policy=FORCING, decoding=decoding) for box in self.boxes]
 
-    def unseen(self, mark: str) -> "Job":
-        """The same picture in a file that no cache knows. Decoders ignore what follows its end."""
-        return replace(self, jpeg=self.jpeg + mark.encode())
+    @property
+    def merging_targets(self) -> list[Target]:
+        return [replace(each, steering=Steering(merge_tokens="always")) for each in self.targets]
 
 
 def jobs() -> Iterator[Job]:
