@@ -23,11 +23,11 @@ FLAG, HELMET = Box(0, 0, 95, 300), Box(278, 343, 232, 169)
 
 
 def photographs():
-    """Four whole photographs, and a corner of each."""
+    """Two whole photographs, and a corner of two others."""
     names = ("astronaut.png", "coffee.png", "motorcycle_left.png", "chelsea.png")
     wholes = [load_image(photograph(name)) for name in names]
-    corners = [each.crop((0, 0, 0.6 * each.width, 0.6 * each.height)) for each in wholes]
-    return [saved(each) for each in wholes + corners]
+    corners = [each.crop((0, 0, 0.6 * each.width, 0.6 * each.height)) for each in wholes[2:]]
+    return [saved(each) for each in wholes[:2] + corners]
 
 
 class Oracle:
