@@ -41,7 +41,7 @@ from lookhere_eval.report.table import Cell, Table
 # A label, the other side's task, and ours.
 _RATIOS = (
     (f"{CAPTIONS} captions under {FORCING}, against stock", "forced", "forced"),
-    ("... with `--merge-tokens always`", "forced", "merged"),
+    ("... with `--merge-tokens`", "forced", "merged"),
     ("An image's own boxes under the defaults, against crop", "crop", "defaults"),
     ("One box's caption under the defaults, against stock", "one", "one"),
     ("VQA, 3 questions with all maps, against stock", "vqa", "vqa"),

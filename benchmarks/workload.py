@@ -39,7 +39,7 @@ class Job:
 
     @property
     def merging_targets(self) -> list[Target]:
-        return [replace(each, steering=Steering(merge_tokens="always")) for each in self.targets]
+        return [replace(each, steering=Steering(merge_tokens=True)) for each in self.targets]
 
 
 def jobs() -> Iterator[Job]:

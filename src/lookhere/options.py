@@ -121,14 +121,7 @@ class Steering(OptionGroup):
     # Elsewhere the model attends as it would. Both count from 0, and "" is all.
     layers: str | Sequence[int] = _indices("force only these layers, such as 4-11")
     heads: str | Sequence[int] = _indices("force only these heads of each, such as 0,3")
-    # "named": for a box, point or mask that is named with the second look. Unset, and with no
-    # default from the service, it is "never".
-    merge_tokens: str | None = _option(
-        str,
-        "encode faster, with alike parts of the image merged",
-        "WHEN",
-        choices=("named", "always", "never"),
-    )
+    merge_tokens: bool = _switch("encode faster, with alike parts merged", "merge-tokens")
 
     @property
     def layer_indices(self) -> tuple[int, ...]:

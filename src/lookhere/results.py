@@ -12,9 +12,7 @@ from lookhere.errors import InvalidInput
 from lookhere.images import ImageKey
 from lookhere.limits import LIMITS, Limits
 from lookhere.options import DEFAULT_DECODING, DEFAULT_STEERING, Decoding, Steering
-from lookhere.policies import NAMED
 from lookhere.regions import AttentionMap, Box, Grid, Mask, Size
-from lookhere.targets import Target
 
 LEVELS = ("word", "phrase", "question")
 DEFAULT_LEVEL = "question"
@@ -69,8 +67,7 @@ class ModelInfo:
 
     def check_steering(self, steering: Steering) -> None:
         """Refuse layers or heads that this captioner does not have, or merging if it cannot."""
-        if steering.merge_tokens in ("named", "always"):
-            self.require({"steering.merge_tokens": "merge-tokens"})
+        self.require(steering.needs)
         for name, picked, count in (
             ("layers", steering.layer_indices, self.layers),
             ("heads", steering.head_indices, self.heads),
@@ -78,15 +75,6 @@ class ModelInfo:
             if picked and picked[-1] >= count:
                 has = f"only {name} 0 to {count - 1}" if count else f"no {name} to choose from"
                 raise InvalidInput(f"steering.{name}", f"{self.name} has {has}")
-
-    def merges_tokens(self, target: Target) -> bool:
-        """Whether this captioner may see the image in fewer tokens for that target."""
-        steering = target.steering.over(self.steering)
-        if "merge-tokens" not in self.abilities or steering.merge_tokens in (None, "never"):
-            return False
-        is_named = (target.policy or self.default_policy) == str(NAMED) and steering.allows_naming
-        is_seen_twice = bool(target.thing or target.in_order) and not target.skip_second_look
-        return steering.merge_tokens == "always" or (is_named and is_seen_twice)
 
     def check_decoding(self, decoding: Decoding) -> None:
         """Refuse an instruction that this captioner would not read, or a length past its limit."""

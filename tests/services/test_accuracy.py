@@ -29,15 +29,16 @@ def test_naming_has_not_got_worse():
     captioner, judge = load_captioner(device="cpu"), Subjects(dataset.categories)
     hits = {key: [] for key in FLOORS}
     for sample in dataset.samples[:IMAGES]:
-        boxes = draw_boxes(sample, seed=0)
-        # In a call each, since only the first is seen with merged tokens.
-        for namers, skips in (("both models", False), ("captioner alone", True)):
-            like = {"decoding": ONLY_THE_NAME, "skip_second_look": skips}
-            targets = [Target(box, **like) for _, box in boxes]
-            captions = captioner.caption(sample.read(), targets) if targets else []
-            for (annotation, box), caption in zip(boxes, captions, strict=True):
-                _, is_right = judge.judge(f"a {caption.name}", annotation.category)
-                hits[namers, "large" if reaches(box, LARGE) else "small"].append(is_right)
+        asked = []
+        for annotation, box in draw_boxes(sample, seed=0):
+            size = "large" if reaches(box, LARGE) else "small"
+            for namers, skips in (("both models", False), ("captioner alone", True)):
+                target = Target(box, decoding=ONLY_THE_NAME, skip_second_look=skips)
+                asked.append(((namers, size), annotation.category, target))
+        captions = captioner.caption(sample.read(), [each[2] for each in asked]) if asked else []
+        for (key, category, _), caption in zip(asked, captions, strict=True):
+            _, is_right = judge.judge(f"a {caption.name}", category)
+            hits[key].append(is_right)
     measured = {key: 100 * sum(found) / len(found) for key, found in hits.items()}
     print(measured)
     assert all(measured[key] >= floor for key, floor in FLOORS.items()), measured

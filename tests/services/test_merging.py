@@ -16,20 +16,17 @@ from lookhere import (
     Point,
     Steering,
     Target,
-    WholeImage,
 )
 from lookhere_services import load_captioner
-from lookhere_services.models.blip import captioner as blip
 from lookhere_services.models.blip.merging import Groups
 from lookhere_services.models.blip.vision import VisionEncoder
 from lookhere_services.models.layers import attention_by_products
-from lookhere_services.serving.local import LocalCaptioner
 from tests.support.data import png
-from tests.support.processes import hosted, wait_until
+from tests.support.processes import hosted
 from tests.support.siglip import write_tiny_siglip
 
 BOX = Box(5, 5, 40, 30)
-ALWAYS, NEVER = Steering(merge_tokens="always"), Steering(merge_tokens="never")
+MERGED = Steering(merge_tokens=True)
 
 
 @given(st.integers(0, 99), st.integers(1, 3), st.integers(2, 40))
@@ -75,17 +72,9 @@ def namer(tmp_path_factory):
     return write_tiny_siglip(tmp_path_factory.mktemp("siglip"))
 
 
-@pytest.fixture(scope="module")
-def default(teachable, adapter, namer):
-    """As the default models on a CPU. The tiny adapter stands for the shipped one."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blip, "SHIPPED", adapter)
-        return load_captioner(teachable, "cpu", "int8", namer=namer)
-
-
 @pytest.fixture
-def fresh(default):
-    return LocalCaptioner(default.model, default.second)
+def fresh(teachable, adapter, namer):
+    return load_captioner(teachable, "cpu", "int8", adapter, namer)
 
 
 @pytest.fixture
@@ -104,45 +93,21 @@ def encodings(monkeypatch):
 @pytest.mark.parametrize(
     ("targets", "merged"),
     [
-        ([Target(BOX), Target(Point(9, 9))], True),
-        ([Target(BOX), Target()], True),
-        ([Target([BOX, Point(9, 9)], in_order=True)], True),
-        ([Target(BOX, policy="tapered-4", steering=ALWAYS), Target(BOX)], True),
-        ([Target(steering=ALWAYS)], True),
-        ([Target()], False),
-        ([Target(WholeImage())], False),
-        ([Target(BOX), Target(BOX, policy="tapered-4")], False),
-        ([Target(BOX), Target(policy="self-attending")], False),
-        ([Target(BOX), Target(steering=NEVER)], False),
-        ([Target(BOX, steering=NEVER)], False),
-        ([Target(BOX, steering=Steering(region_map="thesis"))], False),
-        ([Target(BOX, skip_second_look=True)], False),
+        ([Target(BOX, steering=MERGED), Target(Point(9, 9), steering=MERGED)], True),
+        ([Target(BOX, policy="tapered-4", steering=MERGED), Target(steering=MERGED)], True),
+        ([Target(BOX, steering=MERGED), Target()], False),
+        ([Target(BOX)], False),
     ],
 )
-def test_a_request_is_encoded_once_and_merged_only_if_all_allow_it(
-    fresh, encodings, targets, merged
-):
+def test_a_request_is_encoded_once_and_merged_only_if_all_ask(fresh, encodings, targets, merged):
     captions = fresh.caption(png(), targets)
     assert len(list(captions)) == len(targets)
     assert encodings == [merged]
 
 
-def test_only_the_measured_models_merge_unasked(default, naming, encodings):
-    in_fp32, without_namer, with_own_adapter = (
-        LocalCaptioner(naming.model, default.second),
-        LocalCaptioner(default.model),
-        LocalCaptioner(default.model, replace(default.second, has_own_adapter=True)),
-    )
-    assert default.info().steering.merge_tokens == "named"
-    for captioner in (in_fp32, without_namer, with_own_adapter):
-        for steering in (Steering(), ALWAYS):
-            assert captioner.caption(png(), Target(BOX, steering=steering))[0].text
-    assert encodings == [False, True] * 3
-
-
 def test_the_two_kinds_of_features_are_never_mixed_up(teachable):
     all_tokens = Target(BOX, policy="tapered-4")
-    targets = [all_tokens, replace(all_tokens, steering=ALWAYS)]
+    targets = [all_tokens, replace(all_tokens, steering=MERGED)]
 
     def scores(captioner, target):
         return captioner.caption(png(), target)[0].log_probability
@@ -155,51 +120,31 @@ def test_the_two_kinds_of_features_are_never_mixed_up(teachable):
 
 @pytest.fixture(scope="module")
 def served(teachable, adapter, namer):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(blip, "SHIPPED", adapter)
-        with hosted(teachable, namer=namer, precision="int8") as address:
-            patch.undo()
-            yield address
+    with hosted(teachable, adapter=adapter, namer=namer, precision="int8") as address:
+        yield address
 
 
-def test_a_key_follows_up_under_any_policy(served, encodings):
-    named, forced = Target(BOX), Target(BOX, policy="tapered-4")
+def test_all_tokens_stand_in_for_merged_ones_but_not_the_other_way(served, encodings):
+    merged, exact = Target(BOX, steering=MERGED), Target(BOX)
     with Client(served) as client:
-        for photo, first, then in ((png(100), named, forced), (png(101), forced, named)):
-            key = client.caption(photo, first).receipt.image_key
-            assert client.caption(key, first).receipt.features == "memory"
-            assert client.caption(key, then)[0].text
-        assert encodings == [True, False, False]
-        with pytest.raises(ImageNotCached):
-            client.caption(ImageKey.of(b"never sent"), named)
+        key = client.caption(png(100), exact).receipt.image_key
+        assert client.caption(key, merged).receipt.features == "memory"
+        key = client.caption(png(101), merged).receipt.image_key
+        assert client.caption(key, merged).receipt.features == "memory"
+        assert encodings == [False, True]
+        for unknown, target in ((key, exact), (ImageKey.of(b"never sent"), merged)):
+            with pytest.raises(ImageNotCached):
+                client.caption(unknown, target)
 
 
-@pytest.mark.usefixtures("waiting_for_redis")
-def test_a_replica_without_the_file_says_that_it_had_only_merged_tokens(teachable, host, redis):
-    forced = Target(BOX, policy="tapered-4")
-    first, second = (host(captioner=teachable, redis_url=redis.url) for _ in range(2))
-    with Client(first) as client:
-        reply = client.caption(png(), replace(forced, steering=ALWAYS))
-    wait_until(redis.client.dbsize, "the features to be stored")
-    with Client(second) as client:
-        [caption] = client.caption(reply.receipt.image_key, forced)
-        assert (caption.text, reply[0].note) == (reply[0].text, "")
-        assert "merged tokens" in caption.note
-        with pytest.raises(ImageNotCached):
-            client.caption(reply.receipt.image_key, replace(forced, steering=NEVER))
-
-
-def test_jobs_caption_things_as_a_lone_call_does(
-    served, encodings, dataset, cli, tmp_path, monkeypatch
-):
+def test_jobs_encode_each_image_once(served, encodings, dataset, cli, tmp_path, monkeypatch):
     monkeypatch.delenv("LOOKHERE_NAMER")
     flags = "--captioner", served, "--workers", 0, "--limit", 1, "--no-store"
     brief = "--brief", "--no-questions", "--crops", 0
     jobs = [
-        (["annotate"], "named.jsonl", [True]),
-        (["annotate", "--merge-tokens", "never"], "all.jsonl", [False]),
-        (["evaluate", *brief], "run", [False, True]),  # the controls, and then the names
-        (["evaluate", *brief, "--merge-tokens", "always"], "merged", [True]),
+        (["annotate"], "all.jsonl", [False]),
+        (["annotate", "--merge-tokens"], "merged.jsonl", [True]),
+        (["evaluate", *brief, "--merge-tokens"], "run", [True]),
     ]
     for (command, *options), out, expected in jobs:
         encodings.clear()
@@ -209,6 +154,6 @@ def test_jobs_caption_things_as_a_lone_call_does(
 
 def test_a_captioner_that_cannot_merge_refuses_to(captioner):
     info = replace(captioner.info(), abilities=())
-    info.check_steering(NEVER)
+    info.check_steering(Steering())
     with pytest.raises(InvalidInput, match="merge-tokens"):
-        info.check_steering(ALWAYS)
+        info.check_steering(MERGED)

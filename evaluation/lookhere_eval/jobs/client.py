@@ -94,9 +94,6 @@ class BulkClient:
     def nearest_words(self, words: Sequence[str], count: int) -> dict[str, list[str]]:
         return self._retrying(self._captioner.nearest_words, words, count) if words else {}
 
-    def merges_tokens(self, target: Target) -> bool:
-        return self._models["captioner"].merges_tokens(target)
-
     def caption(self, image: bytes, targets: Sequence[Target]) -> Reply[Caption]:
         reply = self._blaming(self._captioner.caption, image, targets, plain=[Target()])
         self._check_captioner(reply.receipt)

@@ -69,7 +69,7 @@ class Recording:
 
 @dataclass
 class _Recorder:
-    """Gathers one image's targets, asks for them together, and writes down what came."""
+    """Gathers one image's targets, asks for them in one call, and writes down what came."""
 
     experiment: Experiment
     sample: Sample
@@ -93,7 +93,10 @@ class _Recorder:
         self._plan_boxes(boxes)
         self._plan_extras(boxes)
         self._plan_questions(self.experiment.questions(self.sample))
-        self._caption_wanted()
+        reply = self.client.caption(self.image, [target for _, target in self.wanted])
+        self.features["captioner"] = reply.receipt.features
+        for (tags, _), result in zip(self.wanted, reply.results, strict=True):
+            self._write_caption(tags, result)
         self._caption_crops(boxes)
         if self.experiment.asker:
             self.records += self.experiment.asker.records(self.sample, self.image, self.client)
@@ -115,22 +118,6 @@ class _Recorder:
             labels_hash=labels_hash,
         )
         return self.records
-
-    def _caption_wanted(self) -> None:
-        """In one request with the controls, named things would not get merged tokens."""
-        results: dict[int, Caption | InvalidInput] = {}
-        for merged in (False, True):
-            targets = {
-                at: target
-                for at, (_, target) in enumerate(self.wanted)
-                if self.client.merges_tokens(target) == merged
-            }
-            if targets:
-                reply = self.client.caption(self.image, list(targets.values()))
-                self.features.setdefault("captioner", reply.receipt.features)
-                results.update(zip(targets, reply.results, strict=True))
-        for at, (tags, _) in enumerate(self.wanted):
-            self._write_caption(tags, results[at])
 
     def _is_among(self, drawn: frozenset[sampling.Key]) -> bool:
         return (id_text(self.sample.id),) in drawn

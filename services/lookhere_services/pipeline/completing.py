@@ -1,6 +1,5 @@
 """What a captioner offers once the pipeline is added, and a target made ready for it."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from lookhere.errors import InvalidInput
@@ -9,50 +8,23 @@ from lookhere.policies import NAMED, Policy
 from lookhere.regions import Box, Mask, Point
 from lookhere.results import ModelInfo
 from lookhere.targets import Target
-from lookhere_services.pipeline.second_look.namer import SecondModel
 from lookhere_services.pipeline.second_look.nouns import is_visible
 
 
 def served_info(
-    own: ModelInfo, second: SecondModel | None, outlines: bool, finds: bool = False
+    own: ModelInfo, namer: ModelInfo | None, outlines: bool, finds: bool = False
 ) -> ModelInfo:
     """The captioner's `own` info, with what the pipeline and the other roles add."""
     info, added = own, ["zoom", "segment"] if outlines else ["zoom"]
     if finds:
         added += ["find", "ground"]
-    if second:
+    if namer:
         policies = tuple(dict.fromkeys([*own.policies, NAMED.kind]))
-        info = replace(own, policies=policies, default_policy=str(NAMED), namer=second.info)
-        if _merges_by_default(own, second):
-            info = replace(info, steering=replace(info.steering, merge_tokens="named"))
+        info = replace(own, policies=policies, default_policy=str(NAMED), namer=namer)
         added += ["names", "in-order", "second-look"]
-    if second or "names" in own.abilities:
+    if namer or "names" in own.abilities:
         added += ["distinct", "describe"] if outlines else ["distinct"]
     return replace(info, abilities=tuple(dict.fromkeys([*own.abilities, *added])))
-
-
-def _merges_by_default(own: ModelInfo, second: SecondModel) -> bool:
-    """Merged tokens blur small things, which a second look sees anyway.
-
-    That is measured for the shipped adapter in int8. The other precisions are there to be exact.
-    """
-    has_our_adapter = "names" in own.abilities and not second.has_own_adapter
-    return "merge-tokens" in own.abilities and has_our_adapter and own.precision == "int8"
-
-
-def merges_tokens(targets: Sequence[Target | InvalidInput], info: ModelInfo) -> bool:
-    """A request has one encoding, so every target must allow it.
-
-    A plain caption of the whole photo goes along with the others.
-    """
-    deciding = []
-    for target in targets:
-        if isinstance(target, InvalidInput):
-            continue
-        insists = target.steering.merge_tokens in ("always", "never")
-        if target.regions or target.avoid or target.policy or insists:
-            deciding.append(target)
-    return bool(deciding) and all(map(info.merges_tokens, deciding))
 
 
 def completed(target: Target, info: ModelInfo, own: ModelInfo | None = None) -> Target:

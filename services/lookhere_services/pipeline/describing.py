@@ -40,8 +40,7 @@ async def describe(role: Captioning, call: Call, finding: Finding) -> Descriptio
     assert role.outlining
     like = replace(finding.like, segment=False)
     _check_options(role, like)
-    of_a_thing = replace(like, regions=(Point(0, 0),))
-    survey = role.request(call, await role.encode(call, [of_a_thing]), [])
+    survey = role.request(call, await role.encode(call, [like]), [])
     looks_twice = bool(role.viewer) and not like.skip_second_look
     if role.finding and looks_twice:
         proposed = await _by_the_finder(role, survey, finding)

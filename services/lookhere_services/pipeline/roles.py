@@ -1,17 +1,17 @@
 """A captioner's calls, behind gRPC, TorchServe or a local call."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from lookhere.descriptions import pointers
 from lookhere.errors import ImageNotCached, InvalidInput, attempt
-from lookhere.images import ImageKey
 from lookhere.results import Caption, Reply, TextScore
 from lookhere.targets import Target
 from lookhere_services.model import CaptionModel, Scoring, SegmentModel
 from lookhere_services.pipeline import distinct, naming, writing, zoom
 from lookhere_services.pipeline.checking.step import can_check, write_checked
-from lookhere_services.pipeline.completing import completed, merges_tokens, served_info
+from lookhere_services.pipeline.completing import completed, served_info
 from lookhere_services.pipeline.finding.loading import FinderModel
 from lookhere_services.pipeline.finding.searcher import Searcher
 from lookhere_services.pipeline.grounding.step import ask_for_attention, ground
@@ -39,7 +39,7 @@ class Captioning:
         self.outlining = Outlining(segmenter, batcher, cache) if segmenter else None
         self.own_info = model.identity.info
         namer = second.info if second else None
-        self.info = served_info(self.own_info, second, bool(segmenter), bool(finder))
+        self.info = served_info(self.own_info, namer, bool(segmenter), bool(finder))
         self._first_look = naming.CaptionerNamer()
         self._second_look = SecondLook(second, self.own_info, batcher, cache) if second else None
         self.viewer = self._second_look.viewer if self._second_look else None
@@ -51,13 +51,7 @@ class Captioning:
         )
 
     async def caption(self, call: Call, given: Sequence[Target | InvalidInput]) -> Reply[Caption]:
-        request = self.request(call, await self.encode(call, given), given)
-        if request.whole.is_merged and not merges_tokens(given, self.info):
-            for record in request.records:
-                record.notes.append(
-                    "seen with merged tokens: all of them need the file, not its key"
-                )
-        return await self.run(request)
+        return await self.run(self.request(call, await self.encode(call, given), given))
 
     async def run(self, request: Request) -> Reply[Caption]:
         ask_for_attention(request)
@@ -94,18 +88,12 @@ class Captioning:
         return await self.engine.batcher.submit(self._nearest, (words, count), rows, Ticket())
 
     async def encode(self, call: Call, given: Sequence[Target | InvalidInput]) -> Encoded:
-        """With merged tokens, if the targets allow it."""
-        merged = merges_tokens(given, self.info)
-        try:
-            return await self.engine.encode(call, merged)
-        except ImageNotCached:  # the call that sent the file may have left the other kind
-            key = call.image
-            assert isinstance(key, ImageKey)
-            if self.viewer and (photo := self.viewer.held_photo(key)):
-                return await self.engine.encode_as(call, key, lambda: photo)
-            if any(isinstance(t, Target) and t.steering.merge_tokens == "never" for t in given):
-                raise
-        return await self.engine.encode(call, not merged)
+        """A request has one encoding, so its tokens are merged only if every target asks."""
+        asks = [each.steering.merge_tokens for each in given if isinstance(each, Target)]
+        if asks and all(asks) and "merge-tokens" in self.info.abilities:
+            with suppress(ImageNotCached):  # the call that sent the file may have left all tokens
+                return await self.engine.encode(call, merged=True)
+        return await self.engine.encode(call)
 
     def request(
         self, call: Call, whole: Encoded, given: Sequence[Target | InvalidInput]

@@ -44,7 +44,6 @@ class Encoded:
     key: ImageKey
     features: Features
     source: str  # as `Receipt.features`
-    is_merged: bool = False
 
 
 class Engine:
@@ -87,7 +86,7 @@ class Engine:
         stored_as = ImageKey.of(f"merged tokens of {key.digest}".encode()) if merged else key
         features, source = await self._features(stored_as, file, call.ticket, store, merged)
         FEATURES.labels(source).inc()
-        return Encoded(key, features if store else replace(features, key=None), source, merged)
+        return Encoded(key, features if store else replace(features, key=None), source)
 
     async def run(
         self,

@@ -46,7 +46,8 @@ class LocalCaptioner:
         return Captioning(self.model, batcher, cache, second=self.second, finder=self._finder)
 
     def info(self) -> ModelInfo:
-        return served_info(self.model.identity.info, self.second, False, bool(self._finder))
+        namer = self.second.info if self.second else None
+        return served_info(self.model.identity.info, namer, False, bool(self._finder))
 
     def caption(self, image: ImageSource, targets: Targets = ()) -> Reply[Caption]:
         return self._in_parts(image, targets, Captioning.caption)

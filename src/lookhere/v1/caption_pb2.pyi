@@ -13,21 +13,10 @@ class RegionMap(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REGION_MAP_OBJECT: _ClassVar[RegionMap]
     REGION_MAP_AREA: _ClassVar[RegionMap]
     REGION_MAP_THESIS: _ClassVar[RegionMap]
-
-class MergeTokens(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
-    __slots__ = ()
-    MERGE_TOKENS_UNSPECIFIED: _ClassVar[MergeTokens]
-    MERGE_TOKENS_NAMED: _ClassVar[MergeTokens]
-    MERGE_TOKENS_ALWAYS: _ClassVar[MergeTokens]
-    MERGE_TOKENS_NEVER: _ClassVar[MergeTokens]
 REGION_MAP_UNSPECIFIED: RegionMap
 REGION_MAP_OBJECT: RegionMap
 REGION_MAP_AREA: RegionMap
 REGION_MAP_THESIS: RegionMap
-MERGE_TOKENS_UNSPECIFIED: MergeTokens
-MERGE_TOKENS_NAMED: MergeTokens
-MERGE_TOKENS_ALWAYS: MergeTokens
-MERGE_TOKENS_NEVER: MergeTokens
 
 class CaptionRequest(_message.Message):
     __slots__ = ("image", "targets", "priority", "no_store")
@@ -136,8 +125,8 @@ class Steering(_message.Message):
     damping: float
     layers: str
     heads: str
-    merge_tokens: MergeTokens
-    def __init__(self, region_map: _Optional[_Union[RegionMap, str]] = ..., sharpen: _Optional[float] = ..., carry: _Optional[float] = ..., damping: _Optional[float] = ..., layers: _Optional[str] = ..., heads: _Optional[str] = ..., merge_tokens: _Optional[_Union[MergeTokens, str]] = ...) -> None: ...
+    merge_tokens: bool
+    def __init__(self, region_map: _Optional[_Union[RegionMap, str]] = ..., sharpen: _Optional[float] = ..., carry: _Optional[float] = ..., damping: _Optional[float] = ..., layers: _Optional[str] = ..., heads: _Optional[str] = ..., merge_tokens: bool = ...) -> None: ...
 
 class Decoding(_message.Message):
     __slots__ = ("max_tokens", "min_tokens", "beams", "candidates", "prefix", "repeat_penalty", "list_penalty", "instruction")

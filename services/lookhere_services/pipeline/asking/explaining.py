@@ -187,9 +187,8 @@ async def explain(
     like: Target,
     outlines: bool,
 ) -> Reply[Evidence]:
-    of_the_photo = replace(like, regions=(WholeImage(),))
-    completed(of_the_photo, role.info, role.own_info)  # or refused
-    request = role.request(call, await role.encode(call, [of_the_photo]), [])
+    completed(replace(like, regions=(WholeImage(),)), role.info, role.own_info)  # or refused
+    request = role.request(call, await role.encode(call, [like]), [])
     explaining = Explaining(role, request, like)
     outcomes: list[_Case | InvalidInput] = []
     for each in given:

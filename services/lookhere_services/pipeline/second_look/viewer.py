@@ -62,10 +62,7 @@ class Viewer:
     def file_of(self, request: Photo) -> bytes | None:
         """The one that was sent, or else the one that is held for its key."""
         given = request.call.image
-        return given if isinstance(given, bytes) else self.held_photo(request.whole.key)
-
-    def held_photo(self, key: ImageKey) -> bytes | None:
-        return self._photos.get(key)
+        return given if isinstance(given, bytes) else self._photos.get(request.whole.key)
 
     async def see(self, request: Photo, looks: Sequence[Look]) -> list[Embeddings | None]:
         """None where the request has only a key, and neither that window nor the file is held."""
