@@ -6,6 +6,7 @@ can always be made faster by making it worse.
 
 import argparse
 import itertools
+import logging
 import os
 import statistics
 import tempfile
@@ -87,6 +88,7 @@ def open_vino(exported: Path, calibration: Sequence[Array], spared: str | None) 
     import nncf
     import openvino
 
+    nncf.set_log_level(logging.WARNING)  # it would list every layer between the tables
     core = openvino.Core()
     rounded = nncf.quantize(
         core.read_model(exported),
