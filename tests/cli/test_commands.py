@@ -197,3 +197,8 @@ def test_what_must_start_quickly_imports_nothing_heavy(code, unwanted):
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
     assert unwanted & set(loaded.stdout.split()) == set()
+
+
+def test_check_tests_a_backend_as_it_is(cli):
+    code, out, _ = cli("check", "captioner", "--model", "tests.support.backends:Careless")
+    assert (code, "FAIL" in out) == (1, True)

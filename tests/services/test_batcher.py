@@ -3,6 +3,7 @@ import threading
 import weakref
 
 import pytest
+from prometheus_client import REGISTRY
 
 from lookhere import Overloaded
 from lookhere_services.serving import batcher as batching
@@ -115,3 +116,9 @@ def test_a_model_that_raises_stop_iteration_fails_its_call():
 
     with pytest.raises(RuntimeError, match="StopIteration"):
         asyncio.run(asyncio.wait_for(run(), 60))
+
+
+def test_a_call_that_passes_two_admissions_is_one_in_the_queue():
+    before = REGISTRY.get_sample_value("lookhere_queue_depth")
+    with Admission(4, is_measured=False).place(0), Admission(4).place(0):
+        assert REGISTRY.get_sample_value("lookhere_queue_depth") == before + 1

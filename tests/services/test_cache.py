@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from benchmarks.random_blip import write_tiny
-from lookhere import AsyncClient, Box, Client, ImageKey, ImageNotCached, Target
+from lookhere import AsyncClient, Box, Client, ImageKey, ImageNotCached, InvalidInput, Target
 from lookhere_services.model import Features
 from lookhere_services.serving import cache
+from lookhere_services.serving.cache import CacheOptions, FeatureCache, connect_redis
 from lookhere_services.serving.telemetry import CACHE_FAULTS
 from tests.support.compare import assert_same_captions
 from tests.support.data import WORDS, png
@@ -185,3 +186,34 @@ def test_by_default_two_images_fit_however_large_and_stay_out_of_redis(redis, ca
     assert (redis.client.dbsize(), caplog.text.count("600 MB, too much for Redis")) == (0, 1)
     assert asyncio.run(held(megabytes=128)) == [False] * 3
     assert caplog.text.count("raise --cache-mb") == 1
+
+
+def test_photos_never_go_to_redis(host, redis, waiting_for_redis):
+    address = host(captioner="examples.colour_captioner:ColourCaptioner", redis_url=redis.url)
+    with Client(address) as client:
+        assert client.caption(client.caption(png()).receipt.image_key)[0].text
+    assert "cmdstat_get" not in redis.client.info("commandstats")
+    assert redis.client.dbsize() == 0
+
+
+@pytest.mark.parametrize("option", ["ssl=true", "timeout=5", "ssl_cert_reqs=none"])
+def test_a_redis_option_is_refused_by_name_and_without_the_password(option):
+    with pytest.raises(InvalidInput, match=option.split("=")[0]) as refusal:
+        connect_redis(f"redis://:secret@127.0.0.1:1?{option}")
+    assert "secret" not in str(refusal.value)
+
+
+def test_a_full_redis_that_can_be_read_is_warned_of_once(redis, caplog):
+    redis.client.config_set("maxmemory", 1)
+
+    async def work():
+        cache = FeatureCache("model", CacheOptions(redis.url))
+        for seed in range(3):
+            key = ImageKey.of(png(seed))
+            await cache.from_redis(key, keep=True)
+            cache.put(key, Features(torch.zeros(4), (1, 1), key.digest))
+            await asyncio.gather(*cache._tasks)
+        await cache.close()
+
+    asyncio.run(work())
+    assert caplog.text.count("Redis failed") == 1
