@@ -22,9 +22,9 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# DATA has photos with their own boxes. AGAINST is a commit to compare with.
+# DATA has photos with their own boxes. AGAINST is a commit to compare with. FLAGS go as they are.
 benchmark: .venv/.installed-engines
-	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(if $(AGAINST),--against "$(AGAINST)")
+	$(BIN)/python -m benchmarks.speed $(if $(DATA),--data "$(DATA)") $(if $(AGAINST),--against "$(AGAINST)") $(FLAGS)
 
 # DEVICE=cpu rehearses it.
 gpu-check: .venv/.installed-dev

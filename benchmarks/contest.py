@@ -30,11 +30,13 @@ class Times:
     def add(self, task: str, seconds: float) -> None:
         self.seen[task].append(seconds)
 
-    def typical(self, task: str) -> float:
-        """The median of rounds of like work; the mean of images that each have their own boxes."""
-        if task in ("defaults", "crop"):
-            return statistics.mean(self.seen[task])
+    def median(self, task: str) -> float:
+        """For rounds of the same work, where a slow one is noise."""
         return statistics.median(self.seen[task])
+
+    def mean(self, task: str) -> float:
+        """For images that each have their own boxes, where a slow one had more work."""
+        return statistics.mean(self.seen[task])
 
 
 class Ours(Times):

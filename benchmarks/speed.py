@@ -9,6 +9,7 @@ import os
 import platform
 import sys
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib.util import find_spec
@@ -19,7 +20,7 @@ import torch
 import transformers
 
 from benchmarks import engines, limit
-from benchmarks.contest import Ours, Stock
+from benchmarks.contest import Ours, Stock, Times
 from benchmarks.evaluator import evaluator_seconds
 from benchmarks.internals import (
     DEFAULT_ANSWERER,
@@ -38,13 +39,20 @@ from benchmarks.workload import CAPTIONS, FORCING, Job, jobs, labelled_jobs
 from lookhere import Client
 from lookhere_eval.report.table import Cell, Table
 
-# A label, the other side's task, and ours.
+
+class _Ratio(NamedTuple):
+    label: str
+    their_task: str
+    our_task: str
+    average: Callable[[Times, str], float] = Times.median
+
+
 _RATIOS = (
-    (f"{CAPTIONS} captions under {FORCING}, against stock", "forced", "forced"),
-    ("... with `--merge-tokens`", "forced", "merged"),
-    ("An image's own boxes under the defaults, against crop", "crop", "defaults"),
-    ("One box's caption under the defaults, against stock", "one", "one"),
-    ("VQA, 3 questions with all maps, against stock", "vqa", "vqa"),
+    _Ratio(f"{CAPTIONS} captions under {FORCING}, against stock", "forced", "forced"),
+    _Ratio("... with `--merge-tokens`", "forced", "merged"),
+    _Ratio("An image's own boxes under the defaults, against crop", "crop", "defaults", Times.mean),
+    _Ratio("One box's caption under the defaults, against stock", "one", "one"),
+    _Ratio("VQA, 3 questions with all maps, against stock", "vqa", "vqa"),
 )
 
 
@@ -200,23 +208,23 @@ def _rows(
     operations: dict[str, dict[str, float]],
     commit: str | None,
 ) -> list[list[str]]:
-    def ratio(column: _Column, task: str, theirs: float) -> str:
-        took, count = column.ours.typical(task), operations[column.hardware.precision][task]
-        share = count * column.ours.typical("operation") / took
-        return f"{theirs / took:.3g}x ({took:.3g} s, {share:.0%})"
-
     rows = []
-    for label, other, own in _RATIOS:
-        theirs = stock.typical(other)
-        rows.append([label, f"{theirs:.3g} s", *(ratio(each, own, theirs) for each in columns)])
+    for label, their_task, task, average in _RATIOS:
+        theirs = average(stock, their_task)
+        row = [label, f"{theirs:.3g} s"]
+        for column in columns:
+            took = average(column.ours, task)
+            least = operations[column.hardware.precision][task] * column.ours.median("operation")
+            row.append(f"{theirs / took:.3g}x ({took:.3g} s, {least / took:.0%})")
+        rows.append(row)
     if commit:
         cells = []
         for column in columns:
             assert column.earlier
-            theirs, took = column.earlier.typical("defaults"), column.ours.typical("defaults")
+            theirs, took = column.earlier.mean("defaults"), column.ours.mean("defaults")
             cells.append(f"{theirs / took:.3g}x (it took {theirs:.3g} s)")
         rows.append([f"The own boxes, against {commit} in the same precision", "", *cells])
-    follow_ups = (f"{each.ours.typical('follow-up'):.3g} s" for each in columns)
+    follow_ups = (f"{each.ours.median('follow-up'):.3g} s" for each in columns)
     rows.append(["That one box again, by the image's key", "", *follow_ups])
     for label, role in (("The captioner's", "captioner"), ("The VQA service's", "vqa")):
         peaks = (getattr(each, role).megabytes("VmHWM") / 1000 for each in columns)
