@@ -15,8 +15,8 @@ def test_the_demo_steers_real_captions_and_writes_a_report(tmp_path):
     need_weights(DEFAULT_CAPTIONER)
     need_weights(DEFAULT_ANSWERER)
     need_weights(DEFAULT_FINDER)
-    # It takes minutes on two cores, too near the usual limit for hangs.
-    lines = lookhere("demo", "--out", tmp_path, timeout=600).stdout.splitlines()
+    # It takes minutes on one thread, longer than the usual limit for hangs.
+    lines = lookhere("demo", "--out", tmp_path, timeout=1200).stdout.splitlines()
     for name in ("flag", "helmet", "spoon"):
         [line] = [line for line in lines if f"box on the {name}:" in line]
         assert name in line.partition(":")[2]
