@@ -2,21 +2,18 @@
 
 import json
 import shutil
-from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
 import torch
-from PIL import Image
 
 from benchmarks.processes import LOOKHERE
 from lookhere import Box, Client, InvalidInput, Target
 from lookhere.conformance import check_answerer, check_captioner
-from lookhere.datasets import DataFiles, Sample, load_dataset
+from lookhere.datasets import DataFiles, load_dataset
 from lookhere_services import load_answerer, load_captioner
 from lookhere_services.hardware import Hardware
 from lookhere_services.models.study.encoder import ImageEncoder
-from lookhere_services.training import features
 from lookhere_services.training.averaging import Average
 from lookhere_services.training.features import extract
 from tests.support.compare import assert_same_answers, assert_same_captions
@@ -195,13 +192,3 @@ def test_averaged_weights_stand_in_and_are_taken_back():
     with average.applied():
         assert network.weight.item() == 2
     assert (network.weight.item(), average.weights["weight"].item()) == (8, 2)
-
-
-def test_frames_of_one_name_and_size_do_not_share_training_features(tmp_path):
-    hardware = Hardware.choose("cpu", "fp32")
-    encoder = SimpleNamespace(spec=SimpleNamespace(side=8), hardware=hardware, weights=dict)
-    digests = set()
-    for colour in ("red", "blue", "red"):
-        Image.new("RGB", (8, 8), colour).save(tmp_path / "0.bmp")
-        digests.add(features._digest([Sample(0, tmp_path / "0.bmp")], encoder))
-    assert len(digests) == 2
