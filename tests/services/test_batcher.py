@@ -9,6 +9,7 @@ from lookhere import Overloaded
 from lookhere_services.serving import batcher as batching
 from lookhere_services.serving.admission import Admission
 from lookhere_services.serving.batcher import Batcher, Stage, Ticket
+from tests.support.batching import with_batcher
 
 
 def batches_of(jobs, max_jobs=4, max_rows=10):
@@ -86,13 +87,11 @@ def test_a_server_that_falls_idle_returns_what_its_last_batch_freed(monkeypatch)
     monkeypatch.setattr(batching, "return_freed_memory", returned.set)
     monkeypatch.setattr(batching, "TIDY_SECONDS", 0.2)
 
-    async def run():
-        batcher = Batcher()
+    async def work(batcher):
         await batcher.submit(Stage("test", list, 1, 1), None, 1, Ticket())
         assert await asyncio.to_thread(returned.wait, 10)
-        await batcher.close()
 
-    asyncio.run(run())
+    with_batcher(work)
 
 
 def test_admission_keeps_places_for_people_and_bounds_bytes():
@@ -107,15 +106,9 @@ def test_admission_keeps_places_for_people_and_bounds_bytes():
 
 
 def test_a_model_that_raises_stop_iteration_fails_its_call():
-    async def run():
-        batcher = Batcher()
-        try:
-            await batcher.submit(Stage("test", lambda _: next(iter(())), 1, 1), None, 1, Ticket())
-        finally:
-            await batcher.close()
-
+    stage = Stage("test", lambda _: next(iter(())), 1, 1)
     with pytest.raises(RuntimeError, match="StopIteration"):
-        asyncio.run(asyncio.wait_for(run(), 60))
+        with_batcher(lambda batcher: batcher.submit(stage, None, 1, Ticket()))
 
 
 def test_a_call_that_passes_two_admissions_is_one_in_the_queue():
